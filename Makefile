@@ -67,7 +67,7 @@ lint: install ## Check style, types and the direction of imports
 bench: bench-gan bench-bilstm bench-word2vec ## Time Tercet beside its peers
 
 bench-gan: install ## Only the GAN, on the images in DATA or on random ones
-	$(BIN)/python -m benchmarks.gan $(if $(TERCET_DATA),--data "$$TERCET_DATA")
+	$(BIN)/python -m benchmarks.gan $(if $(TERCET_DATA),--data "$$TERCET_DATA") $(ARGS)
 
 bench-bilstm: install ## Only the BiLSTM, on generated sentences
 	$(BIN)/python -m benchmarks.bilstm $(ARGS)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import typer
 
-from benchmarks.gan_peers import BATCH, WIDTH, networks, plain_loop, textbook_lightning
+from benchmarks.gan_peers import BATCH, WIDTH, modern_loop, networks, plain_loop, textbook_lightning
 from benchmarks.racing import DEVICE, race, scratch_home, steady_speed
 from data_modules.images.module import ImageDataModule
 from lit_modules.gan.module import GAN
@@ -16,9 +16,13 @@ from lit_modules.gan.module import GAN
 Contestant = Callable[[str, int, int, int], float]  # data, image size, warm-up steps, timed steps -> images a second
 
 
-def tercet(data: str, size: int, warm_up: int, steps: int, overrides: Sequence[str] = ()) -> float:
+def tercet(
+    data: str, size: int, warm_up: int, steps: int, layers: Sequence[str] = (), preset: str = "gan/dcgan"
+) -> float:
     settings = {"train": data, "image_size": size, "channels": 3, "batch_size": BATCH}
-    return steady_speed(warm_up, steps, "gan/dcgan", {"data": settings, "model.width": WIDTH}, *overrides)
+    return steady_speed(
+        warm_up, steps, preset, {"data": settings, "model.width": WIDTH, "model.features": "none"}, *layers
+    )
 
 
 def peer(loop: Callable[[torch.Tensor, int, int], float], data: str, size: int, warm_up: int, steps: int) -> float:
@@ -34,8 +38,12 @@ CONTESTANTS: dict[str, Contestant] = {
 }
 if DEVICE.type == "cuda":
     CONTESTANTS["compiled bf16 loop"] = partial(peer, partial(plain_loop, compiled=True))
-    CONTESTANTS["Tercet, model.compile"] = partial(tercet, overrides=["model.compile=true"])
-    CONTESTANTS["Tercet, no capture"] = partial(tercet, overrides=["trainer.capture=false"])
+    CONTESTANTS["Tercet, model.compile"] = partial(tercet, layers=["model.compile=true"])
+    CONTESTANTS["Tercet, no capture"] = partial(tercet, layers=["trainer.capture=false"])
+MODERN: dict[str, Contestant] = {
+    "plain fp32 loop": partial(peer, modern_loop),
+    "Tercet": partial(tercet, preset="gan/modern"),
+}
 
 
 def race_at(data: str, size: int, rounds: int) -> str:
@@ -43,16 +51,21 @@ def race_at(data: str, size: int, rounds: int) -> str:
     for theirs, own in zip(networks(size), (ours.generator, ours.discriminator), strict=True):
         assert [weight.shape for weight in theirs.parameters()] == [weight.shape for weight in own.parameters()]
     steps = (200, 4000) if DEVICE.type == "cuda" else {32: (5, 30), 64: (2, 8)}[size]
-    contestants = {name: partial(contestant, data, size, *steps) for name, contestant in CONTESTANTS.items()}
-    return race(f"{size} px", "images", contestants, rounds)
+    return _race(f"DCGAN, {size} px", CONTESTANTS, (data, size, *steps), rounds)
 
 
-def main(data: str | None = None, rounds: int = 3) -> None:
+def _race(title: str, contestants: dict[str, Contestant], course: tuple[str, int, int, int], rounds: int) -> str:
+    return race(title, "images", {name: partial(each, *course) for name, each in contestants.items()}, rounds)
+
+
+def main(data: str | None = None, rounds: int = 3, dcgan: bool = True) -> None:
     with scratch_home() as scratch:
         if data is None:
             data = str(scratch / "noise.npy")
             np.save(data, np.random.default_rng(0).integers(0, 256, (4096, 64, 64, 3), np.uint8))
-        for size in (32, 64):
+        steps = (200, 2000) if DEVICE.type == "cuda" else (4, 12)
+        print(f"\n{_race('gan/modern, 32 px', MODERN, (data, 32, *steps), rounds)}", flush=True)
+        for size in (32, 64) if dcgan else ():
             print(f"\n{race_at(data, size, rounds)}", flush=True)
 
 

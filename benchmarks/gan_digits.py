@@ -38,6 +38,9 @@ def main(run: str) -> None:
     for each in catalog.find_all(run):
         gan, name = pipelines.load(each.id), each.record.config["name"]
         print(f"{name}, averaged weights: {verdict(gan)}")
+        if gan.classes:
+            asked = np.concatenate([gan.sample(range(500), label) for label in gan.classes]).reshape(-1, 1024) / 255
+            print(f"{name}: {judge.score(asked, np.arange(10).repeat(500)):.1%} are of the class asked for")
         gan.averaged.load_state_dict(gan.generator.state_dict(), strict=False)
         print(f"{name}, the last step's weights: {verdict(gan)}")
 

@@ -32,6 +32,7 @@ class Model(LightningModule):
         self._names: list[str] = []
         self._sums = torch.zeros(0, dtype=torch.float64)
         self._summed_steps = 0
+        self._stale = 0  # how long validation has gone without a new best
 
     def train_on(self, batch: Any) -> Metrics:
         """Updates the weights from one batch, and returns scalars to log."""
@@ -45,6 +46,9 @@ class Model(LightningModule):
         """Metrics on the DataModule's `benchmarks`."""
         return {}
 
+    def score_as(self, settings: Any) -> None:
+        """Takes from `settings` those that only say how to score."""
+
     def validate(self, validation: Mapping[str, Any]) -> dict[str, float]:
         """Metrics on the DataModule's `validation`, by which a model may choose its weights and when to stop."""
         return self.score(validation)
@@ -55,8 +59,12 @@ class Model(LightningModule):
         return False
 
     def last_weights(self) -> dict[str, Tensor]:
-        """The state that the last step left, without any that validation has set aside."""
-        return self.state_dict()
+        """The state that the last step left, without what validation has set aside as `kept` and `best`."""
+        return {name: tensor for name, tensor in self.state_dict().items() if not name.startswith(("kept.", "best"))}
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """The part of the state, if any, that is worth keeping from several points of a run."""
+        return {}
 
     def training_step(self, batch: Any) -> None:
         metrics = self.train_on(batch)
@@ -108,10 +116,12 @@ class Model(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["unreported"] = {"sums": self._finite_sums(), "steps": self._summed_steps}
+        checkpoint["stale_steps"] = self._stale
         if not all(weight.detach().sum().isfinite() for weight in self.parameters()):
             raise DivergedError(f"the weights are no longer finite at step {self.global_step}")
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._stale = checkpoint.get("stale_steps", 0)
         if unreported := checkpoint.get("unreported"):
             self._names = list(unreported["sums"])
             self._sums = torch.tensor(list(unreported["sums"].values()), dtype=torch.float64)

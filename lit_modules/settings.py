@@ -1,12 +1,16 @@
 """The base of every model's settings. Settings import no PyTorch, so that mistakes are reported at once."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
 if TYPE_CHECKING:
     from lit_modules.base import Model
+
+
+class UnavailableError(ValueError):
+    """Something that the settings ask for can't be had here. The message says how to get it."""
 
 
 class ModelSettings(BaseModel):
@@ -24,6 +28,13 @@ class ModelSettings(BaseModel):
     def refuses(self, data_shape: dict[str, Any]) -> str | None:
         """Why this model can't train on such data, if it can't."""
         return None
+
+    def located(self) -> Self:
+        """The same, with paths that hold in any working folder."""
+        return self
+
+    def fetch(self) -> None:
+        """Gets what a run will need from elsewhere, before it starts."""
 
     def build(self, seed: int, **data_shape: Any) -> "Model":
         return self.module()(seed=seed, **data_shape, **self.model_dump())

@@ -1,5 +1,6 @@
 """What happens between steps: saving, stopping, pictures and progress."""
 
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,12 @@ from rich import progress
 from data_modules.base import DataModule
 from data_modules.console import console, say
 from lit_modules.base import Model
+from pipelines import checkpoints
 from pipelines.run import Run
 from pipelines.signals import StopRequest
 
 SAVE_SECONDS = 60
+HEADLINE = re.compile(r"val/(f1|fid|fd_.*)")
 
 
 class Saver(Callback):
@@ -81,16 +84,21 @@ class Clock(Callback):
 class Evaluator(Callback):
     """Validates on all ranks, and logs the scores and pictures where there is a `run`."""
 
-    def __init__(self, run: Run | None, data: DataModule, every: int) -> None:
-        self.run, self.validation, self.every = run, data.validation, every
+    def __init__(self, run: Run | None, data: DataModule, every: int, snapshots: int) -> None:
+        self.run, self.validation, self.every, self.snapshots = run, data.validation, every, snapshots
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         step, last = trainer.global_step, trainer.global_step == trainer.max_steps
-        if step % self.every == 0 and not last:
+        if step % self.every and not last:
+            return
+        if not last:
             self.draw(module, step)
-        if self.validation and (step % self.every == 0 or last):
+        if self.run and self.snapshots and (state := module.snapshot()):
+            checkpoints.keep_snapshot(self.run, state, step, self.snapshots)
+        if self.validation:
             metrics = module.validate(self.validation)
-            trainer.progress_bar_metrics.update({"val_f1": metrics["val/f1"]} if "val/f1" in metrics else {})
+            shown = {name.replace("/", "_"): value for name, value in metrics.items() if HEADLINE.fullmatch(name)}
+            trainer.progress_bar_metrics.update(shown)
             self.record(metrics, step)
 
     def draw(self, model: Model, step: int, newest: bool = False, final: bool = False) -> None:

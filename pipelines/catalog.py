@@ -12,7 +12,8 @@ from pipelines import slurm
 from pipelines.config import default_name, read_yaml
 from pipelines.errors import UsageError
 from pipelines.run import ENDED, PIPELINE, Run
-from pipelines.store import Store
+from pipelines.settings import Config
+from pipelines.store import Store, may_write
 
 
 def runs(limit: int = 50) -> list[dict[str, Any]]:
@@ -165,3 +166,9 @@ def _fetch(store: Store, identity: str) -> Run:
     store.client.download_artifacts(identity, "run.json", str(run.folder))
     run.update(store=store.label)  # as this machine addresses it
     return run
+
+
+def deliver_news(config: Config) -> None:
+    """After something has been added to a finished run."""
+    if may_write(store := Store.current(), config):
+        deliver_all(store, quietly=True)

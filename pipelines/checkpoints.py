@@ -13,6 +13,7 @@ from data_modules.cache import atomic_file
 from lit_modules.base import Model
 from pipelines.errors import RunError, UsageError
 from pipelines.kinds import KINDS
+from pipelines.run import Run
 
 FORMAT = 1
 WEIGHTS = "model/weights.ckpt"  # the artifact with the final weights
@@ -50,6 +51,28 @@ def weights_sha256(state: Mapping[str, torch.Tensor]) -> str:
         digest.update(name.encode())
         digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def keep_snapshot(run: Run, state: Mapping[str, torch.Tensor], step: int, keep: int) -> None:
+    """Beyond `keep`, the snapshot goes whose loss leaves the smallest gap."""
+    folder = run.folder / "snapshots"
+    with atomic_file(folder / f"step-{step:09}.ckpt") as file:
+        write({"state_dict": state}, file)
+    paths = _by_step(folder)
+    while len(paths) > keep:
+        steps = [0, *paths]
+        gaps = {middle: after - before for before, middle, after in zip(steps, steps[1:], steps[2:], strict=False)}
+        paths.pop(min(gaps, key=gaps.__getitem__)).unlink()
+
+
+def snapshots(run: Run) -> dict[int, Path]:
+    """By step: the run's snapshots, and the checkpoints that it has kept."""
+    last = {read(run.checkpoint)["global_step"]: run.checkpoint} if run.checkpoint.exists() else {}
+    return dict(sorted((last | _by_step(run.checkpoint.parent) | _by_step(run.folder / "snapshots")).items()))
+
+
+def _by_step(folder: Path) -> dict[int, Path]:
+    return {int(path.stem.removeprefix("step-")): path for path in sorted(folder.glob("step-*[0-9].ckpt"))}
 
 
 def _twin(path: Path, other: Path) -> None:

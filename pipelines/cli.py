@@ -113,11 +113,46 @@ def sample(
     count: Annotated[int, typer.Option(help="How many images.")] = 64,
     seed: Annotated[int, typer.Option(help="The first image's seed; the others count up from it.")] = 0,
     out: Annotated[str, typer.Option(help="A .png grid, an .npy array, or a folder.")] = "samples.png",
+    label: Annotated[str | None, typer.Option(help="The class to draw, for a conditional GAN.")] = None,
+    weights: Annotated[
+        Literal["best", "last", "equilibrium"] | None,
+        typer.Option(help="By default the best if pretrained features chose it, and otherwise the last."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Draw images from a GAN."""
-    pipelines.sample(run, count, seed, out)
+    pipelines.sample(run, count, seed, out, label, weights)
     print(json.dumps({"out": out, "count": count, "seed": seed}) if as_json else out)
+
+
+@app.command()
+def equilibrium(
+    run: RunName,
+    overrides: Overrides = None,
+    count: Annotated[int, typer.Option(help="Real images, and generated ones, for each pair.")] = 512,
+    as_json: AsJson = False,
+) -> None:
+    """Play a GAN's saved generators against its saved discriminators."""
+    from dataclasses import asdict
+
+    from pipelines import display
+
+    found = pipelines.equilibrium(run, *overrides or [], count=count)
+    print(json.dumps(asdict(found)) if as_json else display.equilibrium(found))
+
+
+@app.command()
+def game(
+    file: Annotated[str, typer.Argument(help="A YAML file, or a name such as games/prisoners.")],
+    as_json: AsJson = False,
+) -> None:
+    """Find the equilibria of a two-player game, and each player's maximin and minimax."""
+    from dataclasses import asdict
+
+    from pipelines import display
+
+    found = pipelines.game(file)
+    print(json.dumps(asdict(found)) if as_json else display.game(found))
 
 
 @app.command()
@@ -173,7 +208,7 @@ def nearest(
 
 @app.command()
 def evaluate(run: RunName, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Score a run's model: a BiLSTM on data.test, or word vectors on data.benchmarks."""
+    """Score a run's model: a GAN against real images, a BiLSTM on data.test, or word vectors on data.benchmarks."""
     from pipelines import display
 
     metrics = pipelines.evaluate(run, *overrides or [])
@@ -202,7 +237,7 @@ def presets(
     known = pipelines.presets()
     if not layers:
         print(json.dumps({"presets": known}) if as_json else display.table(list(known.items())))
-    elif len(layers) == 1 and layers[0] in known and layers[0].startswith(("cluster/", "pipelines/")):
+    elif len(layers) == 1 and layers[0] in known and layers[0].startswith(("cluster/", "games/", "pipelines/")):
         print((PRESETS / f"{layers[0]}.yaml").read_text("utf-8"), end="")
     else:
         config = pipelines.load_config(*layers)

@@ -21,10 +21,10 @@ from pipelines.store import TRAINING_VIEW, Store
 
 # Runs that differ only in these are repeats of one experiment.
 _REPEATS = re.compile(
-    r"seed|name|experiment|cluster.*|data\.(fold|workers)|trainer\.(log_every|.*checkpoint.*|capture)"
+    r"seed|name|experiment|cluster.*|data\.(fold|workers)|trainer\.(log_every|.*checkpoint.*|keep_.*|capture)"
 )
 _IN_ITS_NAME = re.compile(r"-(seed|fold)=\d+")
-_SCORE = re.compile(r"(best_val|fold|test)/(?!class/)(.*/)?(accuracy|f1|spearman)")
+_SCORE = re.compile(r"(best_val|fold|test|eval)/(?!class/)(.*/)?(accuracy|f1|spearman|fid|(fd|precision|recall)_.*)")
 
 
 @dataclass

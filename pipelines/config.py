@@ -21,7 +21,9 @@ PRESETS = Path(conf.__file__).parent
 SECTIONS = {"data", "model", "trainer"}
 LIMITS = {"trainer.max_steps", "trainer.max_epochs"}
 # No result depends on these, or only on content that a run checks.
-INCIDENTAL = re.compile(r"name|cluster.*|model\.vectors|data\.(train|val|workers)|trainer\.(.*checkpoint.*|capture)")
+INCIDENTAL = re.compile(
+    r"name|cluster.*|model\.vectors|data\.(train|val|workers)|trainer\.(.*checkpoint.*|keep_.*|capture)"
+)
 
 Layer = str | Path | Mapping[str, Any]
 
@@ -127,6 +129,8 @@ def _read(name: str) -> dict[str, Any]:
     loaded = read_yaml(name)
     if "stages" in loaded:
         raise UsageError(f"{name} is a pipeline: use `tercet run {name}`.")
+    if "payoffs" in loaded:
+        raise UsageError(f"{name} is a game: use `tercet game {name}`.")
     return {key: value for key, value in flatten(loaded).items() if value is not None or key not in SECTIONS}
 
 

@@ -1,6 +1,7 @@
 """What the command line prints."""
 
 import json
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +17,11 @@ from pipelines.run import Result, Run
 from pipelines.settings import Config
 
 if TYPE_CHECKING:
+    from pipelines.equilibria import Equilibrium
+    from pipelines.games import Solution
     from pipelines.stages import PipelineResult
+
+_HEADLINE = re.compile(r"best_val/f1|test/(accuracy|f1)|(eval|test)/(fid|fd_.*)")
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -59,7 +64,7 @@ def result(result: Result) -> str:
     rows = [
         (f"{path.stem.capitalize()}:", str(path))
         for path in sorted(run.artifacts.glob("*"))
-        if path.suffix in (".png", ".txt", ".html", ".csv")
+        if path.suffix in (".png", ".gif", ".txt", ".html", ".csv")
     ]
     rows.append(("MLflow:", record.link or f"{tercet} ui   (or make ui)"))
     if result.status == "KILLED":
@@ -98,6 +103,36 @@ def pipeline(result: "PipelineResult") -> str:
     return "\n\n".join([table(rows), *scores, ending])
 
 
+def game(solution: "Solution") -> str:
+    rows = [("EQUILIBRIUM", "ROW PLAYER", "COLUMN PLAYER", "PAYOFFS")]
+    for (x, y), (a, b) in zip(solution.equilibria, solution.values, strict=True):
+        kind = "pure" if max(x) == max(y) == 1 else "mixed"
+        rows.append((kind, _mixture(solution.rows, x), _mixture(solution.columns, y), f"{a:.4g}, {b:.4g}"))
+    bounds = [(name, *(f"{value:g}" for value in getattr(solution, name)), "") for name in ("maximin", "minimax")]
+    return table([*rows, ("", "", "", ""), *bounds])
+
+
+def equilibrium(found: "Equilibrium") -> str:
+    steps = [str(step) for step in found.steps]
+    payoffs = [(step, *(f"{payoff:.3f}" for payoff in row)) for step, row in zip(steps, found.payoffs, strict=True)]
+    facts = [
+        ("Maximin:", f"{found.maximin:.3f}, which one discriminator can make sure of"),
+        ("Value:", f"{found.value:.3f}, in the mixed equilibrium"),
+        ("Minimax:", f"{found.minimax:.3f}, to which one generator holds them all"),
+        ("Gap:", f"{found.gap:.3f}"),
+        ("Discriminators:", _mixture([f"step {step}" for step in steps], found.discriminators)),
+        ("Generators:", _mixture([f"step {step}" for step in steps], found.generators)),
+        ("Exploitability:", f"{found.exploitability:.3f}, of the final pair"),
+        ("Heat map:", found.picture),
+    ]
+    return f"The discriminator's payoffs, by step:\n{table([('D / G', *steps), *payoffs])}\n\n{table(facts)}"
+
+
+def _mixture(names: list[str], shares: list[float]) -> str:
+    played = [(name, share) for name, share in zip(names, shares, strict=True) if share]
+    return played[0][0] if len(played) == 1 else ", ".join(f"{name} {share:.1%}" for name, share in played)
+
+
 def _command() -> str:
     return "tercet" if home() == Path("runs").absolute() else f"TERCET_HOME={shlex.quote(str(home()))} tercet"
 
@@ -109,6 +144,6 @@ def metrics(values: dict[str, float]) -> list[tuple[str, str]]:
 
 
 def _in_brief(values: dict[str, float]) -> str:
-    judged = [f"{name} {values[name]:.3f}" for name in ("best_val/f1", "test/accuracy", "test/f1") if name in values]
+    judged = [f"{name} {value}" for name, value in metrics(values) if _HEADLINE.fullmatch(name)]
     others = (f"{name.partition('/')[2]} {value}" for name, value in metrics(values) if "coverage" not in name)
     return "  ".join(judged or others)

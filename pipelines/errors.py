@@ -1,4 +1,5 @@
 from data_modules.errors import DataError
+from lit_modules.settings import UnavailableError
 
 STOPPED = 75  # EX_TEMPFAIL: the exit status of a run that a signal stopped, with a checkpoint saved
 
@@ -11,5 +12,5 @@ class RunError(RuntimeError):
     """A run failed for a reason that needs no traceback."""
 
 
-MISTAKES = (UsageError, DataError)
+MISTAKES = (UsageError, DataError, UnavailableError)
 FAILURES = (RunError, OSError, FloatingPointError)

@@ -32,7 +32,8 @@ def fit(config: Config, data: DataModule, stop: StopRequest, run: Run | None, ch
     model = config.model.build(config.seed, **data.shape, **pretrained.arguments(config))
     model.capture, model.ranks_share_scoring = config.trainer.capture, config.trainer.ranks > 1
     steps, clock = total_steps(config, data), Clock(data.examples_a_step)
-    evaluator = Evaluator(run, data, config.trainer.eval_every or data.validation_interval(steps))
+    interval = config.trainer.eval_every or data.validation_interval(steps)
+    evaluator = Evaluator(run, data, interval, config.trainer.keep_snapshots)
     saver = Saver(run.checkpoint if run else Path(), config.trainer.checkpoint_every, stop)
     callbacks = [_SameStart(data.fingerprint), clock, evaluator, *([Progress()] if run else []), saver]
 

@@ -21,7 +21,7 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "gan": Kind(ImageSettings, GANSettings, "pipelines.serving:Images"),
+    "gan": Kind(ImageSettings, GANSettings, "pipelines.serving:Images", "pipelines.images:log_artifacts"),
     "bilstm": Kind(LabelledSettings, BiLSTMSettings, "pipelines.serving:Labels", "pipelines.reports:log_artifacts"),
     "word2vec": Kind(
         CorpusSettings,

@@ -52,6 +52,7 @@ def new_run(settings: dict[str, Any], store: Store, reproduces: str | None = Non
 
 def prepare(config: Config) -> tuple[Config, "DataModule"]:
     """The data, ready to train on, and the config with the Hub's commit in place of a branch."""
+    config.model.fetch()
     make_home()
     data = config.data.build(config.seed)
     data.prepare_data()

@@ -1,31 +1,26 @@
 """Using a run's model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from data_modules.cache import atomic_file
-from data_modules.console import say, track
+from data_modules.console import say
 from data_modules.paths import expanded
 from pipelines import catalog
 from pipelines.config import Layer, overridden
 from pipelines.errors import UsageError
 from pipelines.run import Run, make_home
-from pipelines.store import Store, may_write
+from pipelines.settings import Config
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from lit_modules.base import Model
-    from lit_modules.gan.module import GAN
 
 ModelT = TypeVar("ModelT", bound="Model")
 
 READING = ("data.text_column", "data.encoding", "data.max_length", "data.config", "data.test_split")
-SCORING = (*READING, "data.benchmarks", "data.test", "data.label_column")
-GRID_LIMIT = 4096
-CHUNK = 256
+SCORING = (*READING, "data.benchmarks", "data.test", "data.label_column", "model.features", "model.score_samples")
 
 
 def load(run: str) -> "Model":
@@ -97,9 +92,7 @@ def writing(out: str | Path) -> Iterator[BinaryIO]:
 def evaluate(run: str, *overrides: Layer) -> dict[str, float]:
     """Scores the run's model, or an ensemble's on test data. New scores of a finished run join it in MLflow."""
     found, *others = runs = members(run)
-    config, changed = overridden(found.record.config, overrides)
-    for key in [key for key in changed if not key.startswith(SCORING)]:
-        raise UsageError(f"{key} has no bearing on evaluating a trained model: leave it out.")
+    config = reread(found, overrides, SCORING)
     tests = {overridden(each.record.config, overrides)[0].data.test_address for each in runs} if others else ()
     if len(tests) > 1:
         raise UsageError("These runs have different test data: set data.test.")
@@ -111,58 +104,19 @@ def evaluate(run: str, *overrides: Layer) -> dict[str, float]:
         raise UsageError(f"There is nothing to score {run} on: set data.test or, for word vectors, data.benchmarks.")
     model = load_all(runs)
     data.check_benchmarks(model)
-    metrics = model.score(data.benchmarks)
+    if not others:
+        model.score_as(config.model.located())
+    if not (metrics := model.score(data.benchmarks)):
+        raise UsageError(f"Run {found.id} has no scores: set model.features.")
     if found.record.status == "FINISHED" and not others:
         found.log_metrics(metrics, found.result().steps)
-        if may_write(store := Store.current(), config):
-            catalog.deliver_all(store, quietly=True)
+        catalog.deliver_news(config)
     return metrics
 
 
-def sample(run: str, count: int = 64, seed: int = 0, out: str | Path | None = None) -> "np.ndarray | None":
-    """The images of the seeds `seed` to `seed + count - 1`, as uint8, N x H x W x C.
-
-    With `out`, they are written instead: to one grid (.png or .jpg), an array (.npy), or a folder of PNG files.
-    """
-    import numpy as np
-
-    from lit_modules.gan.grid import as_grid, as_picture
-
-    path = expanded(out or "")
-    suffix = "" if path.is_dir() else path.suffix.lower()
-    if count < 1 or seed < 0:
-        raise UsageError("The count must be 1 or more, and the seed 0 or more.")
-    if suffix not in ("", ".npy", ".png", ".jpg", ".jpeg"):
-        raise UsageError(f"Can't write {path}: name a .png or .jpg grid, an .npy array, or a folder.")
-    if suffix not in ("", ".npy") and count > GRID_LIMIT:
-        raise UsageError(f"A grid holds at most {GRID_LIMIT} images: write to a folder or an .npy file.")
-    model, seeds = _generator(run), range(seed, seed + count)
-    if out is None:
-        return model.sample(seeds)
-
-    try:
-        (path.parent if suffix else path).mkdir(parents=True, exist_ok=True)
-        if suffix not in ("", ".npy"):
-            as_grid(model.sample(seeds)).save(path)
-            return None
-        array = np.lib.format.open_memmap(path, "w+", np.uint8, (count, *model.image_shape)) if suffix else None
-        for start in track(range(0, count, CHUNK), "Sampling", -(-count // CHUNK)):
-            chunk = seeds[start : start + CHUNK]
-            images = model.sample(chunk)
-            if array is not None:
-                array[start : start + CHUNK] = images
-            else:
-                for number, image in zip(chunk, images, strict=True):
-                    as_picture(image).save(path / f"seed-{number:06}.png")
-    except OSError as error:
-        raise UsageError(f"Can't write {path}: {error.strerror or error}.") from None
-    return None
-
-
-def _generator(run: str) -> "GAN":
-    model = load(run)
-    from lit_modules.gan.module import GAN
-
-    if not isinstance(model, GAN):
-        raise UsageError(f"Run {run} is no GAN, so it has no images to sample.")
-    return on_the_best_device(model)
+def reread(run: Run, overrides: Iterable[Layer], allowed: tuple[str, ...]) -> Config:
+    """The run's settings, with overrides of those that have a bearing on a trained model."""
+    config, changed = overridden(run.record.config, overrides)
+    for key in [key for key in changed if not key.startswith(allowed)]:
+        raise UsageError(f"{key} has no bearing on evaluating a trained model: leave it out.")
+    return config

@@ -4,6 +4,7 @@ run.json        settings, provenance, status and result, replaced atomically
 journal.jsonl   everything that MLflow is to receive, in order
 artifacts/      the files that the journal names
 checkpoints/
+snapshots/      weights from along the run, for models that use them
 """
 
 import json

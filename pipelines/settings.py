@@ -50,6 +50,8 @@ class TrainerSettings(Section):
     """Steps between checkpoints; by default one is saved every minute."""
     keep_checkpoints: int = Field(2, ge=0)
     """Newest checkpoints kept under their step's name, beside last.ckpt."""
+    keep_snapshots: int = Field(8, ge=0, le=100)
+    """Points of a GAN's run, evenly spread, whose players are kept for `tercet equilibrium`."""
 
     @property
     def ranks(self) -> int:

@@ -23,6 +23,7 @@ FREE = (
     "data.val",
     "data.test",
     "model.vectors",
+    "model.features_folder",
 )
 
 
@@ -105,8 +106,8 @@ def _start(config: Config, original: Run | None = None) -> Result | None:
 
 
 def _checked(config: Config) -> Config:
-    config = config.model_copy(update={"name": config.name or config.kind, "data": config.data.located()})
-    return pretrained.located(config)
+    located = {"data": config.data.located(), "model": config.model.located()}
+    return pretrained.located(config.model_copy(update={"name": config.name or config.kind} | located))
 
 
 def _continued(run: Run, overrides: tuple[Layer, ...]) -> Config:

@@ -59,6 +59,16 @@ def write_parquet(path, images, labels=None, column="img"):
     return path
 
 
+def write_dinov2(folder):
+    """A tiny network of DINOv2's design, stored as the Hub stores it."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    network = Dinov2Model(Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, patch_size=56))
+    network.save_pretrained(folder)
+    return network.eval()
+
+
 def take(data, steps, start=0, share=slice(None)):
     """The batches of `steps` steps."""
     share = slice(*share.indices(data.settings.batch_size)[:2])
@@ -72,7 +82,8 @@ def stock_trainer(**options):
 
 def tiny_gan(folder):
     np.save(folder / "images.npy", pictures(100))
-    return ["gan/dcgan", f"data.train={folder / 'images.npy'}", "data.batch_size=8", "model.width=4"]
+    data = [f"data.train={folder / 'images.npy'}", "data.batch_size=8"]
+    return ["gan/dcgan", *data, "model.width=4", "model.score_samples=70"]
 
 
 def write_topics(path, lines=3000):

@@ -5,14 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from data_modules.errors import DataError, suggest
+from data_modules.images.settings import ImageSettings
 
+_USUAL_LABELS = ("y_train", "Y_train", "train_labels", "labels", "label", "y")
 _USUAL_NAMES = ("x_train", "X_train", "train_images", "images", "x")
 
 
 class ImageArray:
     """uint8 images, H x W or H x W x C, by index. An .npy file is mapped, and an .npz file read whole."""
 
-    def __init__(self, name: str, array: np.ndarray) -> None:
+    def __init__(self, name: str, array: np.ndarray, labels: np.ndarray | None = None) -> None:
         if array.ndim == 4 and array.shape[3] > 4 and array.shape[1] <= 4:
             array = array.transpose(0, 2, 3, 1)
         if array.ndim == 4 and array.shape[3] == 1:
@@ -23,7 +25,10 @@ class ImageArray:
                 f"{name} holds {array.dtype} of shape {array.shape}: "
                 "images must be numbers, N x H x W, N x H x W x C or N x C x H x W."
             )
+        if labels is not None and labels.shape not in [(len(array),), (len(array), 1)]:
+            raise DataError(f"{name} has labels of shape {labels.shape} for {len(array)} images: give one for each.")
         self._array = array
+        self.labels = [None] * len(array) if labels is None else labels.ravel().tolist()
         self._low, self._high = _value_range(name, array)
 
     def __len__(self) -> int:
@@ -34,15 +39,20 @@ class ImageArray:
         return ((image - self._low) * (255 / (self._high - self._low))).round().astype(np.uint8)
 
 
-def load(name: str, path: str, column: str | None) -> ImageArray:
+def load(name: str, path: str, settings: ImageSettings) -> ImageArray:
     if name.endswith("mnist_5k.csv.gz"):  # 784 pixels and a label on each line
-        return ImageArray(name, np.loadtxt(Path(path), np.uint8, delimiter=",")[:, :-1].reshape(-1, 28, 28))
+        table = np.loadtxt(Path(path), np.uint8, delimiter=",")
+        return ImageArray(name, table[:, :-1].reshape(-1, 28, 28), table[:, -1])
     try:
         stored = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(stored, np.ndarray):
             return ImageArray(name, stored)
         with stored:
-            return ImageArray(name, stored[_choose(name, stored, column)])
+            images = stored[_choose(name, stored, settings.image_column)]
+            key = settings.label_column or next((key for key in _USUAL_LABELS if key in stored), None)
+            return ImageArray(
+                name, images, stored[_choose(name, stored, key)] if key and settings.conditional else None
+            )
     except DataError:
         raise
     except (ValueError, EOFError) as error:

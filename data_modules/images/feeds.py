@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -14,14 +14,17 @@ import torch
 
 from data_modules.console import say, track
 from data_modules.errors import DataError
+from data_modules.images import classes
 from data_modules.images.decode import Row, Unreadable
 from data_modules.order import shuffled
 from data_modules.resident import Table
 from data_modules.stream import LANES, Mixer, Shards, is_sorted, map_in_order
 
 Decode = Callable[[Row], np.ndarray | Unreadable]
+Batch = tuple[torch.Tensor, ...]  # images, N x H x W x C, and class numbers if there are classes
 
 BLOCK_IMAGES = 2048
+STREAMED_SAMPLE = 4096  # images that stand for all, where each must be decoded again
 STEPS_A_TRANSFER = 128  # of indices to the GPU
 
 
@@ -47,31 +50,46 @@ class CachedFeed:
         self.seed, self.batch_size = seed, batch_size
         self.image_shape: tuple[int, ...] = tuple(facts["image_shape"])
         self.skipped = Skipped(facts["skipped"])
+        self.classes: dict[str, int] = facts["classes"]
         self._order = np.load(folder / "order.npy")
+        self._labels = [np.load(folder / "labels.npy")] if self.classes else []
         self.count: int | None = len(self._order)
         self.seen = len(self._order)
         self._pixels = np.memmap(folder / "pixels", np.uint8, "r", shape=(self.seen, *self.image_shape))
 
     @staticmethod
-    def write(folder: Path, shards: Shards[Row], decode: Decode, image_shape: tuple[int, ...], workers: int) -> None:
-        skipped, keys = Skipped(), []
+    def write(
+        folder: Path, shards: Shards[Row], decode: Decode, image_shape: tuple[int, ...], workers: int, conditional: bool
+    ) -> None:
+        skipped, keys, labels = Skipped(), [], []
+        decoded = map_in_order(lambda row: (decode(row), conditional and classes.label_of(row)), shards, workers)
         with (folder / "pixels").open("wb") as file:
-            for image in track(map_in_order(decode, shards, workers), "Decoding images", shards.rows):
+            for image, label in track(decoded, "Decoding images", shards.rows):
                 if isinstance(image, Unreadable):
                     skipped.add(image)
                 else:
                     file.write(image.data)
                     keys.append(hashlib.sha1(image.data, usedforsecurity=False).digest()[:8])
+                    labels += [label] if label else []
         if skipped:
             skipped.refuse_if_many(len(keys) + len(skipped))
         # Ordered by content, the same pictures give the same run under any names and in any container.
         np.save(folder / "order.npy", np.argsort(np.frombuffer(b"".join(keys), "<u8"), kind="stable"))
-        (folder / "facts.json").write_text(json.dumps({"image_shape": image_shape, "skipped": skipped}))
+        counts = classes.count(labels) if conditional else {}
+        numbers = {label: number for number, label in enumerate(counts)}
+        np.save(folder / "labels.npy", np.array([numbers[label] for label in labels], np.int64))
+        facts = {"image_shape": image_shape, "skipped": skipped, "classes": counts}
+        (folder / "facts.json").write_text(json.dumps(facts))
 
-    def batches(self, step: int, share: slice, device: torch.device) -> Iterator[torch.Tensor]:
-        pixels = Table(self._pixels, device)
+    def batches(self, step: int, share: slice, device: torch.device) -> Iterator[Batch]:
+        tables = [Table(rows, device) for rows in (self._pixels, *self._labels)]
         for span in shuffled(self.seen, self.seed, step * self.batch_size, STEPS_A_TRANSFER * self.batch_size):
-            yield from map(pixels.take, pixels.near(self._order[span.reshape(STEPS_A_TRANSFER, -1)[:, share]]))
+            indices = self._order[span.reshape(STEPS_A_TRANSFER, -1)[:, share]]
+            yield from zip(*(map(table.take, table.near(indices)) for table in tables), strict=True)
+
+    def once(self, count: int | None) -> Iterator[np.ndarray]:
+        """At most `count` different images, in an order that no seed changes."""
+        return map(self._pixels.__getitem__, self._order[:count] if count else range(self.seen))
 
     def state(self, step: int) -> dict[str, Any]:
         return {}
@@ -91,7 +109,9 @@ class StreamedFeed:
         seed: int,
         batch_size: int,
         workers: int,
+        classes: dict[str, int],
     ) -> None:
+        self.classes, self._numbers = classes, {label: number for number, label in enumerate(classes)}
         self.image_shape, self.seed, self.batch_size = image_shape, seed, batch_size
         self.skipped, self.seen = Skipped(), 0
         self._shards, self._decode, self._workers = shards, decode, workers
@@ -109,7 +129,7 @@ class StreamedFeed:
         if few and first and first.label is not None and is_sorted(labels, BLOCK_IMAGES // self._shards.number):
             raise DataError("These images are sorted by label, and a stream can't mix them: leave data.cache=true.")
 
-    def batches(self, step: int, share: slice, device: torch.device) -> Iterator[torch.Tensor]:
+    def batches(self, step: int, share: slice, device: torch.device) -> Iterator[Batch]:
         block, done = divmod(step, self._block_steps)
         known = max((index for index in self._positions if index <= block), default=0)
         mixer, closing = Mixer(self._shards, self.seed, self._positions.get(known)), Event()
@@ -120,7 +140,7 @@ class StreamedFeed:
             try:
                 ahead = reader.submit(self._read_block, mixer, block, share, closing)
                 while True:
-                    images, unreadable = ahead.result()
+                    images, labels, unreadable = ahead.result()
                     for image in unreadable:
                         self.skipped.add(image)
                     self.seen = mixer.rows
@@ -131,14 +151,20 @@ class StreamedFeed:
                     self._positions[block] = mixer.position()
                     self._positions.pop(block - 4, None)  # the Trainer reads a batch ahead of its step
                     ahead = reader.submit(self._read_block, mixer, block, share, closing)
-                    yield from torch.from_numpy(images[done:])
+                    parts = (images, labels) if self.classes else (images,)
+                    yield from zip(*(torch.from_numpy(part[done:]) for part in parts), strict=True)
                     done = 0
             finally:
                 closing.set()
 
+    def once(self, count: int | None) -> Iterator[np.ndarray]:
+        mixer = Mixer(self._shards, seed=0)
+        rows = islice(takewhile(lambda _: mixer.passes == 1, mixer), count or STREAMED_SAMPLE)
+        return (image for image in map_in_order(self._decode, rows, self._workers) if isinstance(image, np.ndarray))
+
     def _read_block(
         self, mixer: Mixer[Row], block: int, share: slice, closing: Event
-    ) -> tuple[np.ndarray, list[Unreadable]]:
+    ) -> tuple[np.ndarray, np.ndarray, list[Unreadable]]:
         """Steps x share x H x W x C. Each row's place is drawn before it is read, so undecoded rows never pile up."""
         places = np.random.default_rng([self.seed, block, 1]).permutation(self._block_steps * self.batch_size)
         steps, columns = np.divmod(places, self.batch_size)
@@ -146,22 +172,28 @@ class StreamedFeed:
         rows = (row for keep, row in zip(mine, mixer, strict=False) if keep)
 
         images = np.empty((self._block_steps, share.stop - share.start, *self.image_shape), np.uint8)
+        labels = np.zeros(images.shape[:2], np.int64)
         filled, empty, unreadable = [], [], []
         own_places = zip(steps[mine], columns[mine] - share.start, strict=True)
-        for image, place in zip(map_in_order(self._decode, rows, self._workers), own_places, strict=True):
+        decoded = map_in_order(lambda row: (self._decode(row), self._number(row)), rows, self._workers)
+        for (image, label), place in zip(decoded, own_places, strict=True):
             if closing.is_set():
-                return images, []
+                return images, labels, []
             if isinstance(image, Unreadable):
                 unreadable.append(image)
                 empty.append(place)
             else:
-                images[place] = image
+                images[place], labels[place] = image, label
                 filled.append(place)
         if not filled:
             Skipped(unreadable).refuse_if_many(len(set(unreadable)))
         for index, place in enumerate(empty):  # a repeat keeps the ranks' batches even
-            images[place] = images[filled[index % len(filled)]]
-        return images, unreadable
+            twin = filled[index % len(filled)]
+            images[place], labels[place] = images[twin], labels[twin]
+        return images, labels, unreadable
+
+    def _number(self, row: Row) -> int:
+        return self._numbers[classes.label_of(row)] if self.classes else 0
 
     def state(self, step: int) -> dict[str, Any]:
         block = max(index for index in self._positions if index <= step // self._block_steps)

@@ -4,7 +4,7 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import datasets
@@ -41,7 +41,7 @@ def open_shards(source: Source, settings: ImageSettings) -> Shards[Row]:
     else:
         for name, place in source.files.items():
             with reading(name):
-                more, count = _CONTAINERS[_kind(name)](name, place, settings)
+                more, count = _CONTAINERS[_kind(name)](name, place, Split(source.split.name), settings)
             parts += more
             counts.append(count)
     if not parts or set(counts) == {0}:
@@ -66,26 +66,30 @@ def _scatter(read: Callable[[Any], Iterator[Row]], items: Sequence[Any]) -> list
     return [partial(read, [items[i] for i in order[part::number]]) for part in range(number)]
 
 
+def _folder(name: str) -> str:
+    return name.removeprefix("./").rpartition("/")[0]
+
+
 def _read_files(files: list[tuple[str, str]]) -> Iterator[Row]:
-    return (Row(name, path) for name, path in files)
+    return (Row(name, path, _folder(name)) for name, path in files)
 
 
-def _open_zip(name: str, place: str, settings: ImageSettings) -> tuple[list[Part], int]:
+def _open_zip(name: str, place: str, split: Split, settings: ImageSettings) -> tuple[list[Part], int]:
     archive = zipfile.ZipFile(fsspec.open(place, expand=False).open())
-    members = Split().of(archive.namelist(), PICTURES)
+    members = split.of(archive.namelist(), PICTURES)
 
     def read(members: list[str]) -> Iterator[Row]:
         with reading(name):
-            yield from (Row(f"{name}/{member}", archive.read(member)) for member in members)
+            yield from (Row(f"{name}/{member}", archive.read(member), _folder(member)) for member in members)
 
     return _scatter(read, members), len(members)
 
 
-def _open_tar(name: str, place: str, settings: ImageSettings) -> tuple[list[Part], int | None]:
+def _open_tar(name: str, place: str, split: Split, settings: ImageSettings) -> tuple[list[Part], int | None]:
     wanted = None
     if "://" not in place:  # listing a remote archive would mean fetching all of it
         with tarfile.open(place) as archive:
-            wanted = set(Split().of([member.name for member in archive if member.isfile()], PICTURES))
+            wanted = set(split.of([member.name for member in archive if member.isfile()], PICTURES))
 
     def read() -> Iterator[Row]:
         with (
@@ -97,31 +101,38 @@ def _open_tar(name: str, place: str, settings: ImageSettings) -> tuple[list[Part
                 archive.members.clear()  # type: ignore[attr-defined]  # it would remember each one
                 chosen = is_data(member.name, PICTURES) if wanted is None else member.name in wanted
                 if chosen and member.isfile() and (content := archive.extractfile(member)):
-                    yield Row(f"{name}/{member.name}", content.read(), PurePosixPath(member.name).parent)
+                    yield Row(f"{name}/{member.name}", content.read(), _folder(member.name))
 
     return [read], None if wanted is None else len(wanted)
 
 
-def _open_array(name: str, place: str, settings: ImageSettings) -> tuple[list[Part], int]:
-    images = arrays.load(name, place, settings.image_column)
-    return _scatter(lambda indices: (Row(f"{name}[{i}]", images[i]) for i in indices), range(len(images))), len(images)
+def _open_array(name: str, place: str, split: Split, settings: ImageSettings) -> tuple[list[Part], int]:
+    images = arrays.load(name, place, settings)
+
+    def read(indices: list[int]) -> Iterator[Row]:
+        return (Row(f"{name}[{index}]", images[index], images.labels[index]) for index in indices)
+
+    return _scatter(read, range(len(images))), len(images)
 
 
 def _table_shards(source: Source, settings: ImageSettings) -> Shards[Row]:
     with reading(settings.train):
         table, features, rows = open_table(source, settings)
     column = _image_column(features, settings)
-    labels = [name for name, feature in features.items() if isinstance(feature, datasets.ClassLabel) or name == "label"]
+    label = _label_column(features, settings)
+    classes = dict(enumerate(getattr(features.get(label), "names", [])))
     if isinstance(features[column], datasets.Image):
         table = table.cast_column(column, datasets.Image(decode=False))
-    table = table.select_columns([column, *labels[:1]])
+    table = table.select_columns([column, label] if label else [column])
     names = list(source.files) if len(source.files) == table.num_shards else None
 
     def read(index: int) -> Iterator[Row]:
         shard = names[index] if names else f"shard {index}"
         with reading(shard):
             for number, example in enumerate(table.shard(table.num_shards, index), 1):
-                yield Row(f"{shard}, row {number}", _content(example[column], source), *map(example.get, labels[:1]))
+                value = example.get(label)
+                content = _content(example[column], source)
+                yield Row(f"{shard}, row {number}", content, classes.get(value) if classes else value)
 
     return Shards(read, table.num_shards, rows)
 
@@ -157,6 +168,15 @@ def _image_column(features: dict[str, Any], settings: ImageSettings) -> str:
         raise DataError(f"{settings.train} has no column of images, only {', '.join(features)}.")
     hint = suggest(wanted, found) if wanted else ""
     raise DataError(f"{settings.train} has images in {', '.join(found)}: name one in data.image_column.{hint}")
+
+
+def _label_column(features: dict[str, Any], settings: ImageSettings) -> str | None:
+    if (wanted := settings.label_column) and wanted not in features:
+        raise DataError(f"{settings.train} has no column {wanted}, only {', '.join(features)}.")
+    found = [name for name, feature in features.items() if isinstance(feature, datasets.ClassLabel) or name == "label"]
+    if settings.conditional and not wanted and len(found) > 1:
+        raise DataError(f"{settings.train} has classes in {', '.join(found)}: name one in data.label_column.")
+    return wanted or next(iter(found), None)
 
 
 _CONTAINERS = {"zip": _open_zip, "tar": _open_tar, "array": _open_array}

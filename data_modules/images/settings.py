@@ -27,6 +27,14 @@ class ImageSettings(DataSettings):
     """1 for grey, 3 for colour; by default what the images are."""
     image_column: str | None = None
     """The column, or the array in an .npz file, that holds the images; by default the only one that does."""
+    conditional: bool = False
+    """Train on the images' classes too: their folders, or a column or an array of labels."""
+    label_column: str | None = None
+    """The column, or the array in an .npz file, that holds the classes; by default `label` or the like."""
+    test: str | None = Field(None, min_length=1)
+    """Other images, against which the finished model is scored in place of the training images."""
+    test_split: str | None = None
+    """The Hub data set's split for data.test."""
 
     def build(self, seed: int) -> "ImageDataModule":
         from data_modules.images.module import ImageDataModule

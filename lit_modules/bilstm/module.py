@@ -85,7 +85,6 @@ class BiLSTM(Model):
             self._start_from(pretrained[1])
         self.averaged, self.kept = (deepcopy(self.network).requires_grad_(False) for _ in range(2))
         self.reports: dict[str, Report] = {}  # of the latest `score`, by split
-        self._stale = 0  # steps from the best validation to the latest
 
     def _start_from(self, vectors: np.ndarray) -> None:
         """Centred and brought to one length, so that vectors from anywhere suit the same settings."""
@@ -163,17 +162,6 @@ class BiLSTM(Model):
     @property
     def converged(self) -> bool:
         return 0 < self.settings.patience * self.hparams["round_steps"] <= self._stale
-
-    def last_weights(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self.state_dict().items() if not name.startswith(("kept.", "best"))}
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["stale_steps"] = self._stale
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self._stale = checkpoint.get("stale_steps", 0)
 
     def validate(self, validation: Mapping[str, Examples]) -> dict[str, float]:
         report = self._examine(validation["val"], self.averaged)

@@ -1,96 +1,39 @@
-"""The DCGAN of Radford et al. 2016, for any image size.
+"""The networks that the settings ask for, with their first weights."""
 
-No layer keeps running statistics, so the weights are the whole state: there is nothing that could differ between
-ranks, or go stale in the averaged generator.
-"""
-
-import math
-from functools import partial
-from itertools import pairwise
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrizations import spectral_norm
 
-BatchNorm = partial(nn.BatchNorm2d, track_running_stats=False)
-
-
-class VirtualBatchNorm(nn.Module):
-    """Salimans et al. 2016: each example is normalised by the statistics of a reference batch plus itself.
-
-    The input's first `references` rows are that batch, which is normalised by its own statistics.
-    """
-
-    def __init__(self, channels: int, references: int, eps: float = 1e-5) -> None:
-        super().__init__()
-        self.references, self.eps = references, eps
-        self.weight = nn.Parameter(torch.ones(channels))
-        self.bias = nn.Parameter(torch.zeros(channels))
-
-    def forward(self, x: Tensor) -> Tensor:  # N, C, H, W
-        exact = x.float()
-        mean, square = self._pooled(exact.mean((2, 3))), self._pooled(exact.square().mean((2, 3)))  # N, C
-        scale = self.weight * ((square - mean.square()).clamp(min=0) + self.eps).rsqrt()
-        shift = self.bias - mean * scale
-        return (exact * scale[..., None, None] + shift[..., None, None]).to(x.dtype)
-
-    def _pooled(self, moment: Tensor) -> Tensor:
-        count = self.references
-        reference = moment[:count].mean(0)
-        return torch.cat([reference.expand(count, -1), (count * reference + moment[count:]) / (count + 1)])
+from lit_modules.gan import dcgan, residual
+from lit_modules.gan.settings import GANSettings
+from lit_modules.seeds import seed_for, seeded
 
 
-class Generator(nn.Module):
-    """Noise to images in [-1, 1]. With `reference` noise, an image doesn't depend on its batch mates."""
-
-    reference: Tensor | None
-
-    def __init__(self, image_size: int, channels: int, width: int, noise_dim: int, reference: Tensor | None) -> None:
-        super().__init__()
-        widths = _widths(image_size, width)[::-1]
-        norm = BatchNorm if reference is None else partial(VirtualBatchNorm, references=len(reference))
-        self.register_buffer("reference", reference)
-        self.image_size = image_size
-        self.side = math.ceil(image_size / 2 ** len(widths))
-        self.project = nn.Linear(noise_dim, self.side**2 * widths[0], bias=False)
-        self.layers = nn.Sequential()
-        for coarse, fine in pairwise([*widths, channels]):
-            last = len(self.layers) == 3 * (len(widths) - 1)
-            self.layers.extend([norm(coarse), nn.ReLU(True), nn.ConvTranspose2d(coarse, fine, 4, 2, 1, bias=last)])
-
-    def forward(self, noise: Tensor) -> Tensor:  # N, Z -> N, C, H, W
-        count = len(noise)
-        if self.reference is not None:
-            noise = torch.cat([self.reference, noise])
-        coarse = self.project(noise).unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
-        images = self.layers(coarse)
-        return images[len(images) - count :, :, : self.image_size, : self.image_size].tanh()
-
-
-class Discriminator(nn.Module):
-    """Images in [-1, 1] to the logit of being real."""
-
-    def __init__(self, image_size: int, channels: int, width: int) -> None:
-        super().__init__()
-        widths = _widths(image_size, width)
-        self.layers = nn.Sequential(nn.Conv2d(channels, width, 4, 2, 1, bias=False), nn.LeakyReLU(0.2, True))
-        for fine, coarse in pairwise(widths):
-            self.layers.extend(
-                [nn.Conv2d(fine, coarse, 4, 2, 1, bias=False), BatchNorm(coarse), nn.LeakyReLU(0.2, True)]
-            )
-        self.judge = nn.Linear((image_size >> len(widths)) ** 2 * widths[-1], 1)
-
-    def forward(self, images: Tensor) -> Tensor:  # N, C, H, W -> N
-        return self.judge(self.layers(images).permute(0, 2, 3, 1).flatten(1)).squeeze(1).float()
-
-
-def initialise(network: nn.Module, generator: torch.Generator) -> None:
-    for layer in network.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
-            nn.init.normal_(layer.weight, std=0.02, generator=generator)
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
-
-
-def _widths(image_size: int, width: int) -> list[int]:
-    """Channels at each resolution, from half the image's down to between 4 and 8 pixels."""
-    return [width * min(2**level, 8) for level in range(int(math.log2(image_size / 4)))]
+def build(
+    settings: GANSettings, image_size: int, channels: int, code_dim: int, reference: Tensor, seed: int
+) -> tuple[nn.Module, nn.Module, nn.Module]:
+    """D, G, and G's average. `reference` is a batch of G's inputs."""
+    size, inputs = (image_size, channels, settings.width), reference.shape[1]
+    discriminator: nn.Module
+    generator: nn.Module
+    averaged: nn.Module
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed_for(seed, "weights"))
+        if settings.architecture == "residual":
+            discriminator = residual.Discriminator(*size, settings.blocks, code_dim)
+            generator = residual.Generator(*size, inputs, settings.blocks)
+            averaged = deepcopy(generator)
+        else:
+            # Batch normalisation would undo the spectral one, and tie each image's gradient to its batch mates.
+            discriminator = dcgan.Discriminator(*size, code_dim, not (settings.spectral_norm or settings.gamma))
+            generator = dcgan.Generator(*size, inputs, reference if settings.norm == "virtual" else None)
+            dcgan.initialise(nn.ModuleList([discriminator, generator]), seeded(seed, "weights"))
+            # Always normalised by the reference batch: its statistics then belong to the averaged weights.
+            averaged = dcgan.Generator(*size, inputs, reference.clone())
+            averaged.load_state_dict(generator.state_dict(), strict=False)
+        if settings.spectral_norm:
+            for layer in [layer for layer in discriminator.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]:
+                spectral_norm(layer)
+    return discriminator, generator, averaged.requires_grad_(False)

@@ -1,6 +1,7 @@
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lit_modules.settings import ModelSettings
 
@@ -9,18 +10,32 @@ if TYPE_CHECKING:
 
 
 class GANSettings(ModelSettings):
+    architecture: Literal["dcgan", "residual"] = "dcgan"
+    """Strided convolutions with batch normalisation, or residual networks with none."""
+    blocks: int = Field(2, ge=1, le=16)
+    """Residual blocks at each resolution."""
     width: int = Field(64, ge=1, le=1024)
     """Channels at the finest resolution; they double at each coarser one, up to 8 times this."""
     noise: Literal["normal", "uniform"] = "normal"
     """The generator's input: standard normal, or uniform on [-1, 1]."""
     noise_dim: int = Field(100, ge=1, le=65536)
     """Length of the noise vector."""
-    loss: Literal["non_saturating", "minimax"] = "non_saturating"
-    """What the generator minimises."""
+    loss: Literal["non_saturating", "minimax", "hinge", "relativistic"] = "non_saturating"
+    """What the players minimise."""
+    gamma: float | None = Field(None, ge=0)
+    """Weight of the R1 and R2 penalties; by default 0 or, with the relativistic loss, 0.1 for each 32 x 32 pixels."""
+    penalty_every: int = Field(4, ge=1)
+    """Steps between penalties, each of which weighs that much more."""
+    spectral_norm: bool = False
+    """Divide each of the discriminator's weight matrices by its largest singular value."""
+    augment: bool = False
+    """Show the discriminator each image with random colours, a shift and a hole, so that it can't memorise them."""
+    d_steps: int = Field(1, ge=1)
+    """Moves of the discriminator, each on its own batch, to one of the generator."""
     updates: Literal["alternating", "simultaneous"] = "alternating"
     """Whether the generator's gradient is taken after the discriminator's move, or at the same point."""
     norm: Literal["batch", "virtual"] = "batch"
-    """The generator's normalisation in training: by its batch, or by a fixed reference batch."""
+    """The DCGAN generator's normalisation in training: by its batch, or by a fixed reference batch."""
     reference_size: int = Field(64, ge=2, le=4096)
     """Noise vectors in the reference batch."""
     lr: float = Field(2e-4, gt=0)
@@ -32,7 +47,37 @@ class GANSettings(ModelSettings):
     average_decay: float = Field(0.99, ge=0, lt=1)
     """Decay a step of the averaged generator, which draws all samples; 0 is no averaging."""
     compile: bool = False
-    """Pass both networks through torch.compile before capture; repays its start-up on long GPU runs."""
+    """Pass the networks through torch.compile before capture; repays its start-up on long GPU runs."""
+    features: Literal["random", "dinov2", "inception", "none"] = "random"
+    """Where scores compare images: in a fixed untrained network, or a pretrained one from an extra. none skips them."""
+    features_folder: str | None = None
+    """A folder with the pretrained network's weights; by default they are downloaded."""
+    score_samples: int = Field(2000, ge=2, le=100_000)
+    """Generated images in a score, and at most as many real ones. Scores compare only at equal counts."""
+    patience: int = Field(0, ge=0)
+    """Stop after this many scores without a lower Fréchet distance; 0 never stops."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.patience and self.features == "none":
+            raise ValueError("patience needs a score: set model.features")
+        if self.features_folder and self.features in ("random", "none"):
+            raise ValueError("features_folder is for model.features=dinov2 or inception")
+        return self
+
+    def settled(self, image_size: int) -> Self:
+        usual = 0.1 * (image_size / 32) ** 2 if self.loss == "relativistic" else 0.0
+        return self.model_copy(update={"gamma": usual if self.gamma is None else self.gamma})
+
+    def located(self) -> Self:
+        folder = self.features_folder and str(Path(self.features_folder).expanduser().absolute())
+        return self.model_copy(update={"features_folder": folder})
+
+    def fetch(self) -> None:
+        if self.features != "none":
+            from lit_modules.gan import features
+
+            features.load(self.features, self.features_folder)
 
     @staticmethod
     def module() -> "type[GAN]":

@@ -249,3 +249,36 @@ def test_bad_sources_get_a_clear_error(tmp_path, source, message):
 
 def test_the_image_column_can_be_named(tmp_path):
     assert numbers(take(ImageDataModule(two_image_columns(tmp_path), image_column="after", batch_size=1), 1)[0]) == [1]
+
+
+def labelled_source(kind, folder, images, labels):
+    if kind == "npz":
+        np.savez(folder / "x.npz", x_train=images, y_train=np.array(labels))
+        return folder / "x.npz"
+    if kind == "parquet":
+        return write_parquet(folder / "x.parquet", images, labels)
+    write_folder(folder / "all", images, lambda number: f"set/train/{labels[number]}/{number}.png")
+    return folder / "all" if kind == "folder" else shutil.make_archive(folder / "x", kind, folder / "all")
+
+
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize("kind", ["folder", "zip", "tar", "parquet", "npz"])
+def test_each_image_comes_with_its_class(tmp_path, kind, cache):
+    labels = ["10", "2", "2", "33"] * 6
+    source = labelled_source(kind, tmp_path, pictures(24), labels)
+    data = ImageDataModule(source, batch_size=8, conditional=True, cache=cache)
+    assert list(data.shape["classes"].items()) == [("2", 12), ("10", 6), ("33", 6)]
+    for images, classes in take(data, 4, share=slice(2, 8)):
+        assert [["2", "10", "33"][at] for at in classes] == [labels[number] for number in numbers(images)]
+    real = np.concatenate(list(data.real_images().pages(None)))
+    assert sorted(real[:, 0, 0, 1]) == list(range(24))
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_missing_or_single_class_is_refused(tmp_path, cache):
+    write_folder(tmp_path / "a", pictures(6), lambda number: f"cat/{number}.png")
+    with pytest.raises(DataError, match=r"needs 2 to 100,000 classes, and the images have 1 \(cat\)"):
+        ImageDataModule(tmp_path / "a", conditional=True, cache=cache).prepare_data()
+    write_folder(tmp_path / "a", pictures(1), lambda _: "loose.png")
+    with pytest.raises(DataError, match=r"loose\.png has no class"):
+        ImageDataModule(tmp_path / "a", conditional=True, cache=cache).prepare_data()

@@ -7,19 +7,25 @@ import torch
 import pipelines
 from lit_modules.capture import CapturedStep
 from lit_modules.gan.module import GAN
-from tests.helpers import TERCET, free_port, pictures, started, stock_trainer, tiny
+from tests.helpers import TERCET, free_port, pictures, started, stock_trainer, tiny, write_folder
 from tests.simulated_graphs import Graph, simulate
 
-VARIANTS = [{}, {"norm": "virtual", "updates": "simultaneous", "loss": "minimax"}]
+MODERN = {"architecture": "residual", "blocks": 1, "loss": "relativistic", "augment": True, "penalty_every": 2}
+VARIANTS = [
+    {},
+    {"norm": "virtual", "updates": "simultaneous", "loss": "minimax"},
+    MODERN | {"updates": "simultaneous", "classes": {"a": 1, "b": 2}},
+    {"loss": "hinge", "spectral_norm": True, "d_steps": 2},
+]
 
 
 @pytest.mark.parametrize("settings", VARIANTS)
 def test_simulated_capture_changes_neither_weights_nor_metrics(settings):
-    images = torch.from_numpy(pictures(120)).permute(0, 3, 1, 2)
+    images, sizes = torch.from_numpy(pictures(120)).permute(0, 3, 1, 2), [8, 12] * 6
 
     def fit():
         gan, trainer = GAN(32, 3, width=4, **settings), stock_trainer(max_steps=12)
-        trainer.fit(gan, iter(images.split([8, 12] * 6)))
+        trainer.fit(gan, zip(images.split(sizes), (torch.arange(120) // 3 % 2).split(sizes), strict=True))
         return gan.state_dict(), trainer.callback_metrics
 
     eager, Graph.replays = fit(), 0
@@ -28,6 +34,17 @@ def test_simulated_capture_changes_neither_weights_nor_metrics(settings):
         captured = fit()
     assert Graph.replays == 6  # each of two shapes warms up for three steps
     torch.testing.assert_close(captured, eager, atol=0, rtol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("settings", VARIANTS[2:])
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_real_capture_of_penalties_classes_and_spectral_norm(settings, precision, tmp_path):
+    write_folder(tmp_path / "data", pictures(40), lambda number: f"{number % 2}/{number}.png")
+    layers = tiny("gan", tmp_path, "trainer.accelerator=cuda", "trainer.devices=1", f"trainer.precision={precision}")
+    data = {"train": str(tmp_path / "data"), "conditional": "classes" in settings}
+    layers.append({"data": data, "model": {key: value for key, value in settings.items() if key != "classes"}})
+    assert pipelines.train(*layers).weights_sha256 == pipelines.train(*layers, "trainer.capture=false").weights_sha256
 
 
 @pytest.mark.gpu

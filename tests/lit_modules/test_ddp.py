@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from lit_modules.gan.losses import discriminator_loss
+from lit_modules.gan.losses import cross_entropy
 from lit_modules.gan.module import GAN
 from tests.helpers import ROOT, numbers, pictures, write_topics
 
@@ -51,7 +51,7 @@ def test_uneven_shares_are_weighted(ranks):
     gan = GAN(32, 3, width=4)
     for rank, weight in zip(ranks, [4 / 9, 5 / 9], strict=True):
         real, fake = rank["tercet"]["images"][0] / 127.5 - 1, gan.generator(rank["tercet"]["noise"][0])
-        (weight * discriminator_loss(gan.discriminator(real), gan.discriminator(fake))).backward()
+        (weight * cross_entropy(gan.discriminator(real), gan.discriminator(fake))).backward()
     torch.testing.assert_close(
         ranks[0]["tercet"]["gradients"], [weight.grad for weight in gan.discriminator.parameters()]
     )

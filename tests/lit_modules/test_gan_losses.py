@@ -3,7 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lit_modules.gan.losses import discriminator_loss, minimax, non_saturating
+from lit_modules.gan.losses import LOSSES, gradient_penalty
+
+(discriminator_loss, minimax), (_, non_saturating) = LOSSES["minimax"], LOSSES["non_saturating"]
 
 logits = st.lists(st.floats(-12, 12), min_size=1, max_size=8).map(lambda x: torch.tensor(x, dtype=torch.float64))
 
@@ -27,3 +29,21 @@ def test_minimax_gradient_vanishes_where_the_other_does_not():
 
 def test_losses_stay_finite_for_a_certain_discriminator():
     assert discriminator_loss(torch.tensor([-1e4]), torch.tensor([1e4])).item() == 1e4
+
+
+@given(logits, st.floats(-3, 3))
+def test_the_hinge_and_relativistic_losses_equal_their_formulas(real, shift):
+    fake = real.flip(0) + shift
+    d_loss, g_loss = (loss(real, fake) for loss in LOSSES["hinge"])
+    torch.testing.assert_close(d_loss, -(real - 1).clamp(max=0).mean() - (-1 - fake).clamp(max=0).mean())
+    torch.testing.assert_close(g_loss, -fake.mean())
+    d_loss, g_loss = (loss(real, fake) for loss in LOSSES["relativistic"])
+    torch.testing.assert_close(d_loss, -(real - fake).sigmoid().log().mean())
+    torch.testing.assert_close(g_loss, -(fake - real).sigmoid().log().mean())
+
+
+def test_the_penalty_of_a_linear_discriminator_is_its_squared_length():
+    weights, images = torch.randn(3, 4, 4, requires_grad=True), torch.randn(5, 3, 4, 4, requires_grad=True)
+    penalty = gradient_penalty((images * weights).sum((1, 2, 3)), images)
+    torch.testing.assert_close(penalty, weights.square().sum())
+    torch.testing.assert_close(torch.autograd.grad(penalty, weights)[0], 2 * weights)

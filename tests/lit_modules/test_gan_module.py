@@ -54,6 +54,58 @@ def test_training_equals_the_textbook_loop(updates, loss):
     torch.testing.assert_close(gan.discriminator.state_dict(), discriminator.state_dict(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(("updates", "d_steps"), [("alternating", 1), ("simultaneous", 1), ("alternating", 2)])
+def test_r3gan_equals_its_formula(updates, d_steps):
+    settings = {"architecture": "residual", "loss": "relativistic", "gamma": 3, "penalty_every": 2, "beta1": 0}
+    gan = GAN(32, 3, width=2, lr=1e-2, updates=updates, d_steps=d_steps, **settings).double()
+    real = [batch.double() / 127.5 - 1 for batch in batches(4)]
+    g, d = deepcopy(gan.generator), deepcopy(gan.discriminator)
+    g_adam, d_adam = (torch.optim.Adam(net.parameters(), 1e-2, (0.0, 0.999)) for net in (g, d))
+
+    def penalty(images):
+        return sum(torch.func.grad(lambda x: d(x[None])[0])(x).square().sum() for x in images.detach()) / len(images)
+
+    for step, x in enumerate(real):
+        z = torch.randn(8, 100, generator=seeded(0, "noise", step, 0)).double()
+        d_adam.zero_grad()
+        g_adam.zero_grad()
+        cost = (1 + (d(g(z)) - d(x)).exp()).log().mean() + (step % 2 == 0) * 2 * 3 / 2 * (penalty(x) + penalty(g(z)))
+        cost.backward(inputs=list(d.parameters()))
+        if updates == "alternating":
+            d_adam.step()
+        (1 + (d(x) - d(g(z))).exp()).log().mean().backward(inputs=list(g.parameters()))
+        if updates == "simultaneous":
+            d_adam.step()
+        if (step + 1) % d_steps == 0:
+            g_adam.step()
+
+    gan.generator.register_forward_pre_hook(lambda _, inputs: inputs[0].double())
+    stock_trainer(max_steps=4).fit(gan, iter(real))
+    torch.testing.assert_close(gan.generator.state_dict(), g.state_dict(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(gan.discriminator.state_dict(), d.state_dict(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("architecture", ["dcgan", "residual"])
+def test_spectral_normalisation_holds_through_training(architecture):
+    gan = GAN(32, 3, width=4, architecture=architecture, spectral_norm=True, loss="hinge", d_steps=2)
+    stock_trainer(max_steps=6).fit(gan, iter(batches(6)))
+    weights = [layer.weight for layer in gan.discriminator.modules() if hasattr(layer, "parametrizations")]
+    norms = [torch.linalg.matrix_norm(weight.flatten(1), 2).item() for weight in weights]
+    assert len(norms) >= 4
+    assert norms == pytest.approx([1] * len(norms), abs=0.15)
+
+
+@pytest.mark.parametrize("settings", [{}, {"architecture": "residual", "loss": "relativistic", "blocks": 1}])
+def test_a_conditional_gan_draws_the_class_asked_for(settings):
+    labels = torch.arange(8) % 2
+    images = (labels - 0.5)[:, None, None, None].expand(8, 1, 32, 32)
+    gan = GAN(32, 1, {"dark": 3, "light": 1}, width=4, lr=2e-3, noise_dim=8, **settings)
+    stock_trainer(max_steps=80).fit(gan, iter([(images, labels)] * 80))
+    dark, light, any_class = (gan.sample(range(256), label).mean((1, 2, 3)) for label in ("dark", "light", None))
+    assert dark.max() < light.min()
+    assert (any_class > dark.max()).mean() == pytest.approx(0.25, abs=0.08)
+
+
 def test_a_step_is_a_batch_for_the_trainer_its_loggers_and_its_checkpoints(tmp_path):
     gan, logger = GAN(32, 3, width=4, norm="virtual"), CSVLogger(tmp_path, "", "")
     saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=5, save_top_k=-1)
@@ -121,19 +173,21 @@ def test_a_loss_that_is_not_finite_stops_training():
         stock_trainer(max_steps=1).fit(GAN(32, 3, width=4), iter([torch.full((8, 3, 32, 32), torch.nan)]))
 
 
-def test_bf16_stays_near_fp32():
+@pytest.mark.parametrize("settings", [{}, {"architecture": "residual", "loss": "relativistic", "augment": True}])
+def test_bf16_stays_near_fp32(settings):
     losses = []
     for precision in ("32-true", "bf16-mixed"):
         trainer = stock_trainer(max_steps=2, precision=precision)
-        trainer.fit(GAN(32, 3, width=4), iter(batches(2)))
+        trainer.fit(GAN(32, 3, width=4, **settings), iter(batches(2)))
         losses.append(trainer.callback_metrics["train/d_loss"].item())
     assert losses[1] == pytest.approx(losses[0], abs=0.02)
     assert losses[1] != losses[0]
 
 
 @pytest.mark.slow
-def test_compiling_keeps_the_keys_and_the_result():
-    plain, compiled = GAN(32, 3, width=4), GAN(32, 3, width=4, compile=True)
+@pytest.mark.parametrize("updates", ["alternating", "simultaneous"])
+def test_compiling_keeps_the_keys_and_the_result(updates):
+    plain, compiled = (GAN(32, 3, width=4, updates=updates, compile=wanted) for wanted in (False, True))
     for gan in (plain, compiled):
         stock_trainer(max_steps=2).fit(gan, iter(batches(2)))
     torch.testing.assert_close(compiled.state_dict(), plain.state_dict(), atol=1e-3, rtol=0)

@@ -1,0 +1,29 @@
+"""Real images as the reference that generated ones are scored against."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from data_modules.cache import cached, digest
+from data_modules.images.feeds import CachedFeed, StreamedFeed
+
+PAGE = 256
+
+
+@dataclass
+class RealImages:
+    feed: CachedFeed | StreamedFeed
+    key: object  # all that the pixels and their order depend on
+
+    def pages(self, count: int | None) -> Iterator[np.ndarray]:
+        """A random sample of at most `count`, always the same, in pieces: uint8, N x H x W x C."""
+        images = self.feed.once(count)
+        while page := list(islice(images, PAGE)):
+            yield np.stack(page)
+
+    def remembered(self, key: object, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Something that depends on these images and on `key`, computed only once."""
+        folder = cached("features", digest(self.key, key), lambda folder: np.save(folder / "values.npy", compute()))
+        return np.load(folder / "values.npy")

@@ -1,0 +1,56 @@
+"""A run's generators against its discriminators, on the objective that one gains and the other loses."""
+
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from lit_modules.figures import as_picture
+from lit_modules.gan.losses import LOSSES
+from lit_modules.gan.module import GAN, Batch
+from lit_modules.seeds import seeded
+
+
+def player(gan: GAN, name: str, snapshot: Mapping[str, Tensor]) -> nn.Module:
+    """The "averaged" generator or the "discriminator" as it was."""
+    network, prefix = deepcopy(gan.get_submodule(name)), f"{name}."
+    network.load_state_dict(
+        {key.removeprefix(prefix): each for key, each in snapshot.items() if key.startswith(prefix)}
+    )
+    return network.eval()
+
+
+@torch.no_grad()
+def payoffs(gan: GAN, snapshots: list[Mapping[str, Tensor]], batches: Iterable[Batch]) -> np.ndarray:
+    """Discriminators by generators: the negative of D's loss, without penalties. All pairs meet the same draws."""
+    generators, judges = ([player(gan, name, each) for each in snapshots] for name in ("averaged", "discriminator"))
+    loss, rounds = LOSSES[gan.settings.loss].discriminator, []
+    for number, batch in enumerate(batches):
+        batch = gan.transfer_batch_to_device(batch, gan.device, 0)
+        images, inputs, draws = gan.deal(batch, seeded("payoffs", number, device=gan.device))
+        real, codes = gan.shown(images, draws), gan.latents.codes_in(inputs)
+        fakes = [gan.shown(generator(inputs), draws) for generator in generators]
+        on_real = [judge(real, codes) for judge in judges]
+        rounds.append(
+            [[-loss(own, d(fake, codes)).item() for fake in fakes] for d, own in zip(judges, on_real, strict=True)]
+        )
+    return np.mean(rounds, 0)
+
+
+def heat_map(matrix: np.ndarray, steps: list[int], mixtures: tuple[list[float], list[float]], value: float) -> Image:
+    figure = Figure(figsize=(max(7, 0.7 * len(steps) + 3), max(5.5, 0.55 * len(steps) + 2)), layout="constrained")
+    axes, reach = figure.subplots(), np.abs(matrix - value).max() or 1
+    figure.colorbar(axes.imshow(matrix, "RdBu", vmin=value - reach, vmax=value + reach), label="Discriminator's payoff")
+    for (row, column), payoff in np.ndenumerate(matrix):
+        shade = "white" if abs(payoff - value) > 0.6 * reach else "black"
+        axes.text(column, row, f"{payoff:.2f}", ha="center", va="center", color=shade, fontsize=9)
+    for axis, shares, name in zip((axes.yaxis, axes.xaxis), mixtures, ("Discriminator", "Generator"), strict=True):
+        labels = [f"{step}\n({share:.0%})" if share else str(step) for step, share in zip(steps, shares, strict=True)]
+        axis.set_ticks(range(len(steps)), labels)
+        axis.set_label_text(f"{name}'s step (share in the equilibrium)")
+    axes.set_title(f"The equilibrium's value is {value:.3f}")
+    return as_picture(figure)

@@ -1,0 +1,89 @@
+"""How far generated images are from real ones."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torchmetrics.image.fid import FrechetInceptionDistance
+from torchmetrics.image.kid import KernelInceptionDistance
+
+from lit_modules.gan import features
+from lit_modules.gan.drawing import PAGE
+from lit_modules.gan.settings import GANSettings
+
+NEIGHBOURS = 3
+
+
+class RealImages(Protocol):
+    def pages(self, count: int | None) -> Iterator[np.ndarray]:
+        """A random sample of at most `count`, always the same, in pieces: uint8, N x H x W x C."""
+
+    def remembered(self, key: object, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Something that depends on these images and on `key`, computed only once."""
+
+
+class Scorer:
+    def __init__(self, settings: GANSettings, device: torch.device) -> None:
+        self.name, self.count, self.device = settings.features, settings.score_samples, device
+        self.network = features.load(self.name, settings.features_folder).to(device)
+        weights = hashlib.sha256()
+        for weight in self.network.parameters():
+            weights.update(weight.cpu().contiguous().numpy().data)
+        self._key = self.name, weights.hexdigest(), self.count, device.type
+
+    @torch.no_grad()
+    def describe(self, pages: Iterable[np.ndarray]) -> Tensor:
+        """The features of uint8 images, N x H x W x C."""
+        batches = (torch.tensor(page, device=self.device).permute(0, 3, 1, 2).expand(-1, 3, -1, -1) for page in pages)
+        return torch.cat([self.network(part) for batch in batches for part in batch.split(PAGE)])
+
+    def score(self, real: RealImages, draw: Callable[[range], np.ndarray], shared: bool) -> dict[str, float]:
+        """`draw` gives the generated images of some numbers below `count`. If `shared`, the ranks take turns."""
+        known = real.remembered(self._key, lambda: self.describe(real.pages(self.count)).cpu().numpy())
+        if len(known) < 2:
+            return {}
+        rank, ranks = (dist.get_rank(), dist.get_world_size()) if shared else (0, 1)
+        fake = torch.zeros(self.count, known.shape[1], device=self.device)
+        for start in range(rank * PAGE, self.count, ranks * PAGE):
+            fake[start : start + PAGE] = self.describe([draw(range(start, min(start + PAGE, self.count)))])
+        reference = torch.tensor(known, device=self.device)
+        if shared:
+            dist.all_reduce(fake)
+            dist.broadcast(reference, 0)  # another node's may be rounded otherwise, and all must reach one verdict
+
+        found = compare(reference, fake) | {"samples": self.count, "real_images": len(known)}
+        return {self.metric(name): value for name, value in found.items()}
+
+    def metric(self, name: str) -> str:
+        """A score's name says whose features it is of. Only Inception's are FID and KID."""
+        standard = {"fd": "fid", "kd": "kid"} if self.name == "inception" else {}
+        return standard.get(name, f"{name}_{self.name}")
+
+
+def compare(real: Tensor, fake: Tensor) -> dict[str, float]:
+    """Of features: the Fréchet (Heusel et al. 2017) and kernel (Bińkowski et al. 2018) distances, precision, recall."""
+    given, fewer = nn.Identity(), min(len(real), len(fake))
+    given.num_features = real.shape[1]  # type: ignore[assignment]
+    with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):  # the kernel distance draws subsets
+        torch.default_generator.manual_seed(0)
+        frechet = FrechetInceptionDistance(given, sync_on_compute=False)
+        subsets = min(100, 2 * -(-max(len(real), len(fake)) // min(fewer, 1000)))
+        kernel = KernelInceptionDistance(given, subsets, min(fewer, 1000), sync_on_compute=False)
+        for metric in (frechet, kernel):
+            metric.to(real.device).update(real.double(), real=True)
+            metric.update(fake.double(), real=False)
+        distances = {"fd": frechet.compute().item(), "kd": kernel.compute()[0].item()}
+    return distances | {"precision": covered(fake, by=real), "recall": covered(real, by=fake)}
+
+
+def covered(points: Tensor, by: Tensor) -> float:
+    """Kynkäänniemi et al. 2019: the share of `points` that are as near to one of `by` as its third neighbour is."""
+    points, by = points - by.mean(0), by - by.mean(0)  # so that distances lose no digits
+    nearest = min(NEIGHBOURS + 1, len(by))  # with itself
+    radii = torch.cat([torch.cdist(some, by).topk(nearest, largest=False).values[:, -1] for some in by.split(512)])
+    return torch.cat([(torch.cdist(some, by) <= radii).any(1) for some in points.split(512)]).double().mean().item()
