@@ -2,11 +2,13 @@
 
 import logging
 import os
+import subprocess
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import harmonic_mean, median
@@ -56,6 +58,20 @@ def race(title: str, unit: str, contestants: Mapping[str, Callable[[], float]], 
         ratios = (f"{median(values) / median(speeds[other]):.2f}x" for other in peers)
         rows.append([name, f"{median(values):.1f}", f"{min(values):.1f}-{max(values):.1f}", *ratios])
     return table(rows)
+
+
+def measured(command: list[str]) -> tuple[str, float, float]:
+    """What a command prints, its seconds, and its peak anonymous memory in GB."""
+    start, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as out, subprocess.Popen(command, stdout=out) as process:
+        while process.poll() is None:
+            with suppress(IndexError):  # it has just ended
+                peak = max(peak, int(Path(f"/proc/{process.pid}/status").read_text().split("RssAnon:")[1].split()[0]))
+            time.sleep(0.02)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        out.seek(0)
+        return out.read(), time.perf_counter() - start, peak * 1024 / 1e9
 
 
 def _be_quiet() -> None:

@@ -1,16 +1,13 @@
 """The scale of Mikolov et al. 2013 on a generated corpus: 692,000 words, 300 dimensions, a billion tokens."""
 
 import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import typer
+
+from benchmarks.racing import measured, scratch_home
 
 VOCABULARY, LINE, CHUNK = 692_000, 1000, 10_000_000
 
@@ -22,7 +19,7 @@ def generate(path: Path, tokens: int) -> None:
     random = np.random.default_rng(0)
     with path.open("wb") as file:
         for start in range(0, tokens, CHUNK):
-            words = ((VOCABULARY + 1) ** random.random(CHUNK)).astype(np.int32) - 1
+            words = ((VOCABULARY + 1) ** random.random(min(CHUNK, tokens - start))).astype(np.int32) - 1
             if start == 0:
                 words[: 5 * VOCABULARY] = np.arange(5 * VOCABULARY) % VOCABULARY
             text = spellings.view("V6")[words, 0].view(np.uint8)
@@ -31,25 +28,15 @@ def generate(path: Path, tokens: int) -> None:
 
 
 def measure(*arguments: str) -> dict:
-    """Runs a command, and prints its time and its peak anonymous memory."""
-    start, peak = time.perf_counter(), 0
-    with subprocess.Popen([sys.executable, "-m", "pipelines", *arguments, "--json"], stdout=subprocess.PIPE) as process:
-        while process.poll() is None:
-            with suppress(IndexError):  # it has just ended
-                peak = max(peak, int(Path(f"/proc/{process.pid}/status").read_text().split("RssAnon:")[1].split()[0]))
-            time.sleep(0.02)
-        result = json.loads(process.communicate()[0])
-    print(f"{arguments[0]}: {time.perf_counter() - start:.0f} s, {peak * 1024 / 1e9:.2f} GB", flush=True)
-    return result
+    printed, seconds, gigabytes = measured([sys.executable, "-m", "pipelines", *arguments, "--json"])
+    print(f"{arguments[0]}: {seconds:.0f} s, {gigabytes:.2f} GB", flush=True)
+    return json.loads(printed)
 
 
 def main(tokens: int = 10**9, steps: int | None = None) -> None:
     """Needs 20 GB of disk. --steps ends the epoch early."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name in ("MLFLOW_TRACKING_URI", "TERCET_CACHE"):
-            os.environ.pop(name, None)
-        os.environ["TERCET_HOME"] = folder
-        generate(corpus := Path(folder) / "corpus.txt", tokens)
+    with scratch_home() as folder:
+        generate(corpus := folder / "corpus.txt", tokens)
         layers = ["word2vec/skipgram", f"data.train={corpus}", "model.dim=300", "trainer.devices=1"]
         measure("prepare", *layers)
         result = measure("train", *layers, f"trainer.max_steps={steps}" if steps else "trainer.max_epochs=1")

@@ -11,6 +11,10 @@ class NoSuchSplitError(DataError):
     """A split that was only looked for, and not named, isn't there or has no labels."""
 
 
+class BrokenOffError(ConnectionError):
+    """The network failed, which is no fault of the data's."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest spelling, or nothing if none is near. A mapping gives what to show."""
     for nearest in difflib.get_close_matches(word, list(choices), n=1):
@@ -23,8 +27,16 @@ def reading(name: object) -> Iterator[None]:
     """Names the file in whatever goes wrong: each library has its own errors for a damaged one."""
     try:
         yield
-    except DataError:
+    except (DataError, BrokenOffError):
         raise
     except Exception as error:
         cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0] or repr(error)
-        raise DataError(f"Can't read {name}: {cause}") from error
+        raise (BrokenOffError if _is_the_networks(error) else DataError)(f"Can't read {name}: {cause}") from error
+
+
+def _is_the_networks(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    library = type(error).__module__.partition(".")[0]
+    known = isinstance(error, ConnectionError | TimeoutError) or library.startswith(("aiohttp", "httpx", "requests"))
+    return known or _is_the_networks(error.__cause__)

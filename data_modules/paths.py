@@ -18,6 +18,7 @@ EMBEDDED = {  # files of installed packages
 }
 
 SPLITS = {"train": ("train", "training"), "val": ("validation", "val", "valid", "dev"), "test": ("test", "testing")}
+TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 PICTURES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".pgm", ".ppm")
 
 _ABOUT = re.compile(r"(readme|licen[cs]e)(\.txt|\.md)?", re.IGNORECASE)  # describes a folder's data, and is none of it
@@ -76,6 +77,8 @@ class Split:
             )
         # A class named "train" beside "bus" is not a split.
         if None not in found and self.name in found and ("train" in found or not self.implied):
+            if not self.strict and (others := [top for top in splits if splits[top] != self.name]):
+                say(f"Reading only the {self.name} split, and not {', '.join(others[:3])}. A glob reads all.")
             return [name for name, top in zip(names, tops, strict=True) if splits[top] == self.name]
         if None not in found and len(found) > 1 and self.name != "train" and not self.implied:
             raise DataError(f"data.{self.name} names several splits, and none is {self.name}: name one's files.")

@@ -3,16 +3,53 @@
 import hashlib
 import re
 import shutil
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 from uuid import uuid4
 
 from data_modules.cache import cached, digest, entry_path, write_atomically
 from data_modules.console import say, track
-from data_modules.errors import DataError
+from data_modules.errors import BrokenOffError, DataError, reading
 from data_modules.secrets import HIDDEN, redact_urls
 
 PATIENCE = 10  # seconds to wait for an answer
+PAUSES = (1, 3, 10)  # seconds before each further try
 MEBIBYTE = 2**20
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def retrying(read: Callable[P, Iterator[T]]) -> Callable[P, Iterator[T]]:
+    """When the stream breaks off, it is opened again and goes on from where it was."""
+
+    def patiently(*arguments: P.args, **named: P.kwargs) -> Iterator[T]:
+        done, failures = 0, 0
+        while True:
+            try:
+                for item in islice(read(*arguments, **named), done, None):
+                    done, failures = done + 1, 0
+                    yield item
+                return
+            except BrokenOffError as error:
+                if failures == len(PAUSES):
+                    raise BrokenOffError(
+                        f"{str(error).rstrip('.')}. It broke off {failures + 1} times: once the source is back, "
+                        "repeat the command or, if a run had begun, `tercet resume` it."
+                    ) from error
+                say(f"{error}\nTrying again in {PAUSES[failures]} s.")
+                time.sleep(PAUSES[failures])
+                failures += 1
+
+    return patiently
+
+
+def retried(call: Callable[[], T]) -> T:
+    return next(retrying(lambda: iter([call()]))())
 
 
 def hub_commit(repository: str, revision: str | None) -> str:
@@ -48,11 +85,6 @@ def fetch(url: str, download: bool) -> tuple[str, str]:
     except requests.RequestException as error:
         return _earlier_copy(url, error)
 
-    def save(folder: Path) -> None:
-        mebibytes = -(-int(response.headers.get("Content-Length", 0)) // MEBIBYTE)
-        with (folder / "content").open("wb") as file:
-            file.writelines(track(response.iter_content(MEBIBYTE), "Downloading MiB", mebibytes or None))
-
     with response:
         answer = f"it answers {response.status_code} {response.reason}"
         if response.status_code == 404:
@@ -62,20 +94,40 @@ def fetch(url: str, download: bool) -> tuple[str, str]:
         marks = [response.headers.get(name) for name in ("ETag", "Last-Modified", "Content-Length")]
         if not download and any(marks[:2]) and response.headers.get("Accept-Ranges") == "bytes":
             return digest(redact_urls(url), marks), url
-        try:
-            if any(marks[:2]):
-                copy = cached("downloads", version := digest(url, marks), save)
-            else:  # only the content tells whether the file has changed
-                fresh = cached("downloads", uuid4().hex, save)
-                with (fresh / "content").open("rb") as file:
-                    version = hashlib.file_digest(file, "sha256").hexdigest()
-                copy = cached("downloads", version, lambda folder: (fresh / "content").rename(folder / "content"))
-                shutil.rmtree(fresh)
-        except requests.RequestException as error:
-            raise DataError(f"The download of {url} broke off ({error}): try again.") from None
+    if any(marks[:2]):
+        version = digest(url, marks)
+        part = entry_path("downloads", version).with_suffix(".part")  # outlives a failure, so that it can be continued
+        complete = partial(_download, url, part, marks[0] or marks[1])
+        copy = cached("downloads", version, lambda folder: complete().rename(folder / "content"))
+    else:  # only the content tells whether the file has changed
+        fresh = cached("downloads", uuid4().hex, lambda folder: _download(url, folder / "content", None))
+        with (fresh / "content").open("rb") as file:
+            version = hashlib.file_digest(file, "sha256").hexdigest()
+        copy = cached("downloads", version, lambda folder: (fresh / "content").rename(folder / "content"))
+        shutil.rmtree(fresh)
     for address in {url, redact_urls(url)}:
         _remember(address, version)
     return version, str(copy / "content")
+
+
+def _download(url: str, path: Path, validator: str | None) -> Path:
+    """Asks only for what `path` lacks, if the server can tell by the `validator` that its file is still the same."""
+    import requests
+
+    def rest() -> Path:
+        had = path.stat().st_size if validator and path.exists() else 0
+        headers = {"Accept-Encoding": "identity"} | (
+            {"Range": f"bytes={had - 1}-", "If-Range": str(validator)} if had else {}
+        )
+        with reading(url), requests.get(url, headers=headers, stream=True, timeout=(PATIENCE, 60)) as response:
+            response.raise_for_status()
+            mebibytes = -(-int(response.headers.get("Content-Length", 0)) // MEBIBYTE)
+            with path.open("ab") as file:
+                file.truncate(had - 1 if response.status_code == 206 else 0)
+                file.writelines(track(response.iter_content(MEBIBYTE), "Downloading MiB", mebibytes or None))
+        return path
+
+    return retried(rest)
 
 
 def _earlier_copy(url: str, cause: object) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from data_modules import remote
 from data_modules.cache import cached, digest
 from data_modules.errors import reading
-from data_modules.paths import EMBEDDED, HUB, Split, check, list_files, require_suffix
+from data_modules.paths import EMBEDDED, HUB, TARS, Split, check, list_files, require_suffix
 from data_modules.settings import DataSettings
 from data_modules.stream import map_in_order
 
@@ -23,18 +23,17 @@ class Source:
     split: Split = Split()  # noqa: RUF009  # of the Hub's data set, or of the archives among the files
 
 
-def locate(settings: DataSettings, suffixes: tuple[str, ...], split: str = "train") -> Source:
+def locate(settings: DataSettings, suffixes: tuple[str, ...], split: str = "train", strict: bool = True) -> Source:
     """A split that no setting names is looked for beside the training data."""
     named = settings.addresses.get(f"data.{split}")
     address = check(f"data.{split}", named or settings.train)
-    wanted = Split(split, implied=not named, strict=settings.reads_splits)
+    wanted = Split(split, implied=not named, strict=strict and settings.reads_splits)
     if address.startswith(HUB):
         own = address == settings.train
         commit = remote.hub_commit(address.removeprefix(HUB).strip("/"), settings.revision if own else None)
         return Source(address, digest(commit, settings.config, settings.hub_split(split)), {}, commit, wanted)
 
-    is_archive = urlsplit(address).path.lower().endswith(".zip") if "://" in address else _is_archive(address)
-    if is_archive:
+    if _is_archive(address):
         inside, wanted = wanted, Split()
     else:
         inside = replace(wanted, implied=False)
@@ -56,7 +55,9 @@ def locate(settings: DataSettings, suffixes: tuple[str, ...], split: str = "trai
 
 
 def _is_archive(address: str) -> bool:
-    return address.lower().endswith(".zip") and Path(address).is_file()
+    is_url = "://" in address
+    name = urlsplit(address).path if is_url else address
+    return name.lower().endswith((".zip", *TARS)) and (is_url or Path(address).is_file())
 
 
 def _installed(pattern: str) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """Merges presets, files and `key=value` overrides, left to right, into validated settings."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
 
@@ -24,6 +26,7 @@ LIMITS = {"trainer.max_steps", "trainer.max_epochs"}
 INCIDENTAL = re.compile(
     r"name|cluster.*|model\.vectors|data\.(train|val|workers)|trainer\.(.*checkpoint.*|keep_.*|capture)"
 )
+DEEPEST, LARGEST = 32, 1_000_000  # of a YAML file: levels; and bytes or values
 
 Layer = str | Path | Mapping[str, Any]
 
@@ -36,10 +39,31 @@ class _TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        """Counts each node's depth and size as they would be with every alias written out."""
+        mark = self.peek_event().start_mark
+        if self._depth > DEEPEST:
+            raise yaml.MarkedYAMLError(problem=f"it is nested over {DEEPEST} deep", problem_mark=mark)
+        self._depth += 1
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if not hasattr(node, "extent"):
+            if not node.end_mark:
+                raise yaml.MarkedYAMLError(problem="it contains itself", problem_mark=mark)
+            children = [] if node.id == "scalar" else node.value if node.id == "sequence" else chain(*node.value)
+            depths, sizes = zip((0, 1), *(child.extent for child in children), strict=True)
+            node.extent = 1 + max(depths), sum(sizes)
+        if node.extent[0] > DEEPEST or node.extent[1] > LARGEST:
+            limits = f"{DEEPEST} levels or {LARGEST:,} values"
+            raise yaml.MarkedYAMLError(problem=f"it unfolds to over {limits}", problem_mark=mark)
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for key in [key for key in keys if keys.count(key) > 1]:
-            raise yaml.MarkedYAMLError(problem=f"{key} stands twice", problem_mark=node.start_mark)
+        for key, count in Counter(str(key.value) for key, _ in node.value).items():
+            if count > 1:
+                raise yaml.MarkedYAMLError(problem=f"{key} stands twice", problem_mark=node.start_mark)
         return super().construct_mapping(node, deep)
 
 
@@ -144,6 +168,10 @@ def read_yaml(name: str) -> dict[str, Any]:
             suggest(name, [*known, *nearby]) or " `tercet presets` lists the presets; a setting is written key=value."
         )
         raise UsageError(f"There is no preset or file {name}.{hint}")
+    if path.stat().st_size > LARGEST:
+        raise UsageError(
+            f"{name} has over {LARGEST:,} bytes, so it is no file of settings. Data goes in data.train=FILE."
+        )
     try:
         with path.open("rb") as file:  # YAML tells UTF-8 from UTF-16 by itself
             loaded = yaml.load(file, _TextLoader) or {}

@@ -11,7 +11,7 @@ from pipelines.config import Layer
 from pipelines.errors import UsageError
 from pipelines.games import solve
 from pipelines.images import load_gan
-from pipelines.outputs import reread
+from pipelines.outputs import require_its_data, reread
 from pipelines.run import Run
 
 RESULT = "equilibrium.json"
@@ -43,8 +43,7 @@ def equilibrium(run: str, *overrides: Layer, count: int = 512) -> Equilibrium:
         raise UsageError(f"The checkpoints and snapshots of run {found.id} aren't in {found.folder}.")
     config = reread(found, overrides, ("data.train",))
     data = config.data.build(config.seed)
-    if data.fingerprint != (found.record.provenance or {})["data"]["fingerprint"]:
-        raise UsageError(f"The data in {config.data.train} has changed since run {found.id}: set data.train.")
+    require_its_data(found, data)
 
     share = max(1, config.data.batch_size // config.trainer.ranks)  # the batch that D's normalisation is used to
     rounds = -(-count // share)

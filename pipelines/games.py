@@ -13,7 +13,7 @@ from pipelines.config import read_yaml
 from pipelines.errors import UsageError
 
 MOST_STRATEGIES = 16  # of each player, where the game isn't zero-sum: the equilibria can be exponentially many
-TOLERANCE = 1e-7
+TOLERANCE = 1e-10
 
 Mixtures = tuple[list[float], list[float]]
 
@@ -63,7 +63,12 @@ def solve(a: np.ndarray, b: np.ndarray, rows: list[str] | None = None, columns: 
     distinct: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
     for pair in [*pure, *_mixed(_rescaled(a), _rescaled(b))]:
         x, y = (np.where(each > TOLERANCE, each, 0) / each[each > TOLERANCE].sum() for each in pair)
-        distinct.setdefault(np.r_[x, y].round(6).tobytes(), (x, y))
+        # Rounding can pass off a near miss where the payoffs span many orders of magnitude.
+        is_stable = (a @ y).max() - x @ a @ y <= TOLERANCE * np.ptp(a) and (
+            x @ b
+        ).max() - x @ b @ y <= TOLERANCE * np.ptp(b)
+        if is_stable or (not distinct and _is_zero_sum(a, b)):
+            distinct.setdefault(np.r_[x, y].round(8).tobytes(), (x, y))
     found = distinct.values()
     return Solution(
         [(x.tolist(), y.tolist()) for x, y in found],
@@ -80,10 +85,14 @@ def _rescaled(payoffs: np.ndarray) -> np.ndarray:
     return 1 + (payoffs - payoffs.min()) / (np.ptp(payoffs) or 1)
 
 
+def _is_zero_sum(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool(np.ptp(_rescaled(a) + _rescaled(b)) < 1e-14)
+
+
 def _mixed(a: np.ndarray, b: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     if min(a.shape) == 1:
         return []
-    if np.ptp(a + b) < TOLERANCE:  # zero-sum: all equilibria are worth the same, and a linear program finds one
+    if _is_zero_sum(a, b):  # all equilibria are worth the same, and a linear program finds one
         return [nashpy.Game(a).linear_program()]
     if max(a.shape) > MOST_STRATEGIES:
         raise UsageError(f"A game that isn't zero-sum can have at most {MOST_STRATEGIES} strategies for each player.")
@@ -96,6 +105,9 @@ def _mixed(a: np.ndarray, b: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(x, ys[at][0]) for x, mask in xs for at in np.flatnonzero(masks | mask == 2 ** (height + width) - 1)]
 
 
-def _vertices(payoffs: np.ndarray) -> list[tuple[np.ndarray, set[int]]]:
+def _vertices(payoffs: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """With their labels, the bounds that they lie on, to a far finer tolerance than Nashpy's."""
+    bounds = build_halfspaces(payoffs)
     with warnings.catch_warnings(action="ignore"):
-        return list(non_trivial_vertices(build_halfspaces(payoffs)))
+        found = [vertex for vertex, _ in non_trivial_vertices(bounds)]
+    return [(vertex, np.flatnonzero(abs(bounds @ np.r_[vertex, 1]) < TOLERANCE / 100)) for vertex in found]

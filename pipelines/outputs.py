@@ -15,12 +15,21 @@ from pipelines.run import Run, make_home
 from pipelines.settings import Config
 
 if TYPE_CHECKING:
+    from data_modules.base import DataModule
     from lit_modules.base import Model
 
 ModelT = TypeVar("ModelT", bound="Model")
 
-READING = ("data.text_column", "data.encoding", "data.max_length", "data.config", "data.test_split")
-SCORING = (*READING, "data.benchmarks", "data.test", "data.label_column", "model.features", "model.score_samples")
+READING = ("data.text_column", "data.sheet", "data.encoding", "data.max_length", "data.config", "data.test_split")
+SCORING = (
+    *READING,
+    "data.benchmarks",
+    "data.train",
+    "data.test",
+    "data.label_column",
+    "model.features",
+    "model.score_samples",
+)
 
 
 def load(run: str) -> "Model":
@@ -102,16 +111,25 @@ def evaluate(run: str, *overrides: Layer) -> dict[str, float]:
     data = config.data.build(config.seed)
     if not data.benchmarks or (others and "test" not in data.benchmarks):
         raise UsageError(f"There is nothing to score {run} on: set data.test or, for word vectors, data.benchmarks.")
+    if "eval" in data.benchmarks:  # the training data itself
+        require_its_data(found, data)
     model = load_all(runs)
     data.check_benchmarks(model)
     if not others:
         model.score_as(config.model.located())
     if not (metrics := model.score(data.benchmarks)):
-        raise UsageError(f"Run {found.id} has no scores: set model.features.")
+        raise UsageError(f"Run {found.id} has no scores: they need model.features, and two real images.")
     if found.record.status == "FINISHED" and not others:
+        if any(found.last_metrics().get(name, value) != value for name, value in metrics.items()):
+            say("MLflow keeps the run's earlier scores of these names.")
         found.log_metrics(metrics, found.result().steps)
         catalog.deliver_news(config)
     return metrics
+
+
+def require_its_data(run: Run, data: "DataModule") -> None:
+    if data.fingerprint != (run.record.provenance or {})["data"]["fingerprint"]:
+        raise UsageError(f"{data.settings.train} isn't the data that run {run.id} was trained on: set data.train.")
 
 
 def reread(run: Run, overrides: Iterable[Layer], allowed: tuple[str, ...]) -> Config:

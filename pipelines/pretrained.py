@@ -11,7 +11,7 @@ from pipelines import catalog
 from pipelines.errors import UsageError
 from pipelines.settings import Config
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 
 
 def located(config: Config) -> Config:

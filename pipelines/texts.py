@@ -92,7 +92,7 @@ def _records(texts: Texts, settings: LabelledSettings) -> Iterable[Record]:
         return reader.stream(io.FileIO(sys.stdin.fileno(), closefd=False))
     make_home()
     located = settings.model_copy(update={"test": check("FILE", str(texts))})
-    return reader.shards(locate(located, SUFFIXES, "test"))
+    return reader.shards(locate(located, SUFFIXES, "test", strict=False))
 
 
 def _grouped(records: Iterable[Record], waits: bool) -> Iterator[list[Record]]:

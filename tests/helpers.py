@@ -220,7 +220,7 @@ def free_port():
 
 
 @contextmanager
-def web_server(answer, ranges=False):
+def web_server(answer, ranges=False, breaks=lambda: False):
     """Serves `answer(path)`, which is bytes, or None for 404, or (bytes, headers), on loopback. Yields its address."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -241,7 +241,7 @@ def web_server(answer, ranges=False):
                 self.send_header(name, value)
             self.end_headers()
             if self.command != "HEAD":
-                self.wfile.write(body or b"")
+                self.wfile.write(body[: len(body) // 2] if breaks() else body or b"")
 
         do_HEAD = do_POST = do_GET
 

@@ -8,6 +8,7 @@ from data_modules.errors import DataError, suggest
 from data_modules.images.settings import ImageSettings
 
 _USUAL_LABELS = ("y_train", "Y_train", "train_labels", "labels", "label", "y")
+_TEST_NAMES = ("x_test", "X_test", "test_images")
 _USUAL_NAMES = ("x_train", "X_train", "train_images", "images", "x")
 
 
@@ -28,7 +29,11 @@ class ImageArray:
         if labels is not None and labels.shape not in [(len(array),), (len(array), 1)]:
             raise DataError(f"{name} has labels of shape {labels.shape} for {len(array)} images: give one for each.")
         self._array = array
-        self.labels = [None] * len(array) if labels is None else labels.ravel().tolist()
+        self.labels = (
+            [None] * len(array)
+            if labels is None
+            else (labels.astype(str) if labels.dtype.kind == "S" else labels).ravel().tolist()
+        )
         self._low, self._high = _value_range(name, array)
 
     def __len__(self) -> int:
@@ -39,7 +44,7 @@ class ImageArray:
         return ((image - self._low) * (255 / (self._high - self._low))).round().astype(np.uint8)
 
 
-def load(name: str, path: str, settings: ImageSettings) -> ImageArray:
+def load(name: str, path: str, split: str, settings: ImageSettings) -> ImageArray:
     if name.endswith("mnist_5k.csv.gz"):  # 784 pixels and a label on each line
         table = np.loadtxt(Path(path), np.uint8, delimiter=",")
         return ImageArray(name, table[:, :-1].reshape(-1, 28, 28), table[:, -1])
@@ -48,7 +53,8 @@ def load(name: str, path: str, settings: ImageSettings) -> ImageArray:
         if isinstance(stored, np.ndarray):
             return ImageArray(name, stored)
         with stored:
-            images = stored[_choose(name, stored, settings.image_column)]
+            held_out = next((key for key in _TEST_NAMES if split == "test" and key in stored), None)
+            images = stored[held_out or _choose(name, stored, settings.image_column)]
             key = settings.label_column or next((key for key in _USUAL_LABELS if key in stored), None)
             return ImageArray(
                 name, images, stored[_choose(name, stored, key)] if key and settings.conditional else None

@@ -12,7 +12,7 @@ MOST_CLASSES = 100_000
 
 
 def label_of(row: Row) -> str:
-    if row.label is None or row.label in ("", -1):
+    if row.label is None or row.label in ("", -1) or row.label != row.label:
         raise DataError(
             f"{row.name} has no class: put each image in its class's folder, name the labels in data.label_column, "
             "or set data.conditional=false."

@@ -1,7 +1,9 @@
 """One stored image to the pixels that a viewer would show."""
 
 import io
+import struct
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,10 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from data_modules.errors import DataError
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM")  # not EPS, which Pillow would run
+MOST_PIXELS = 250_000_000  # the largest phone cameras have 200 million
+
+# Pillow's own limit is lower.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 
 Content = str | bytes | Callable[[], bytes] | np.ndarray | None  # a path, a file, a way to fetch one, or uint8 pixels
 
@@ -34,11 +40,18 @@ def picture(row: Row, size: int) -> Image.Image | Unreadable:
     stored = row.content() if callable(row.content) else row.content
     try:
         with Image.open(io.BytesIO(stored) if isinstance(stored, bytes) else stored, formats=_FORMATS) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
             image.draft(None, (2 * size, 2 * size))
-            return _flatten(ImageOps.exif_transpose(image))
+            image.load()
+            with suppress(Exception):  # a viewer shows a picture whose metadata is damaged
+                ImageOps.exif_transpose(image, in_place=True)
+            return _flatten(image)
     except UnidentifiedImageError:
         return Unreadable(row.name, "not an image in a known format")
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        return Unreadable(row.name, f"over {MOST_PIXELS:,} pixels; scale it down")
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
         return Unreadable(row.name, str(error))
 
 

@@ -17,6 +17,7 @@ from data_modules.images.decode import Row, Unreadable
 from data_modules.images.feeds import CachedFeed, Decode, Skipped, StreamedFeed
 from data_modules.images.real import RealImages
 from data_modules.images.settings import KINDS, ImageSettings
+from data_modules.remote import retried
 from data_modules.sources import Source
 from data_modules.stream import Mixer, Shards, map_in_order
 
@@ -37,9 +38,7 @@ class ImageDataModule(DataModule):
         super().__init__(ImageSettings(train=None if train is None else str(train), **settings), seed)
 
     def prepare_data(self) -> None:
-        _ = self._feed
-        if self.settings.test:
-            self.real_images("test", *self._feed.image_shape[1:])
+        _ = self._feed, self._test_count
 
     def fingerprints(self) -> list[str]:
         return [self.source_of(split).fingerprint for split in ("train", "test")[: 1 + bool(self.settings.test)]]
@@ -63,7 +62,7 @@ class ImageDataModule(DataModule):
         """The training images as they are trained on, or the test images at a model's size and channels."""
         shape = {"image_size": size, "channels": channels, "conditional": False, "label_column": None}
         feed = self._feed if split == "train" else self._open_feed(split, self.settings.model_copy(update=shape))
-        key = CACHE_FORMAT, self.source_of(split).fingerprint, self.settings.image_column, self.settings.cache
+        key = CACHE_FORMAT, self.source_of(split).fingerprint, split, self.settings.image_column, self.settings.cache
         return RealImages(feed, (*key, feed.image_shape))
 
     @property
@@ -73,7 +72,7 @@ class ImageDataModule(DataModule):
     def summary(self) -> Summary:
         feed = self._feed
         readable = feed.seen if self.settings.cache else (feed.count or feed.seen) - len(feed.skipped)
-        return Summary({"train": readable, "val": 0, "test": 0}, dict(feed.skipped))
+        return Summary({"train": readable, "val": 0, "test": self._test_count}, dict(feed.skipped))
 
     def batches(self, step: int, share: slice, device: torch.device) -> Iterator[Any]:
         for images, *labels in self._feed.batches(step, share, device):
@@ -87,10 +86,11 @@ class ImageDataModule(DataModule):
 
     @cached_property
     def _feed(self) -> CachedFeed | StreamedFeed:
-        feed = self._open_feed("train", self.settings)
-        if isinstance(feed, StreamedFeed):
-            feed.refuse_if_sorted()
-        return feed
+        return self._open_feed("train", self.settings)
+
+    @cached_property
+    def _test_count(self) -> int:
+        return (self.real_images("test", *self._feed.image_shape[1:]).feed.count or 0) if self.settings.test else 0
 
     def _open_feed(self, split: str, settings: ImageSettings) -> CachedFeed | StreamedFeed:
         source = self.source_of(split)
@@ -109,12 +109,14 @@ class ImageDataModule(DataModule):
         opened, counts = self._open(source, settings), {}
         if settings.conditional:
             counts = json.loads((cached("classes", key, count_classes) / "classes.json").read_bytes())
-        return StreamedFeed(*opened, self.seed, settings.batch_size, self.workers, counts)
+        feed = StreamedFeed(*opened, self.seed, settings.batch_size, self.workers, counts)
+        feed.refuse_if_sorted()
+        return feed
 
     def _open(self, source: Source, settings: ImageSettings) -> tuple[Shards[Row], Decode, tuple[int, int, int]]:
         from data_modules.images.readers import open_shards  # a warm cache needn't wait for `datasets` to import
 
-        shards = open_shards(source, settings)
+        shards = retried(partial(open_shards, source, settings))
         if shards.rows == 0:
             raise DataError(f"{source.address} holds no images.")
         size, channels = settings.image_size or 0, int(settings.channels or 0)

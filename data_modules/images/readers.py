@@ -17,6 +17,7 @@ from data_modules.images import arrays
 from data_modules.images.decode import Content, Row
 from data_modules.images.settings import KINDS, ImageSettings
 from data_modules.paths import PICTURES, Split, is_data
+from data_modules.remote import retried, retrying
 from data_modules.sources import Source
 from data_modules.stream import LANES, Shards
 from data_modules.tables import open_table
@@ -49,7 +50,7 @@ def open_shards(source: Source, settings: ImageSettings) -> Shards[Row]:
 
     stream = datasets.IterableDataset(ExamplesIterable(_examples, {"parts": parts}))
     return Shards(
-        read=lambda index: (example["row"] for example in stream.shard(len(parts), index)),
+        read=retrying(lambda index: (example["row"] for example in stream.shard(len(parts), index))),
         number=len(parts),
         rows=None if None in counts else sum(filter(None, counts)),
     )
@@ -107,7 +108,7 @@ def _open_tar(name: str, place: str, split: Split, settings: ImageSettings) -> t
 
 
 def _open_array(name: str, place: str, split: Split, settings: ImageSettings) -> tuple[list[Part], int]:
-    images = arrays.load(name, place, settings)
+    images = arrays.load(name, place, split.name, settings)
 
     def read(indices: list[int]) -> Iterator[Row]:
         return (Row(f"{name}[{index}]", images[index], images.labels[index]) for index in indices)
@@ -134,7 +135,7 @@ def _table_shards(source: Source, settings: ImageSettings) -> Shards[Row]:
                 content = _content(example[column], source)
                 yield Row(f"{shard}, row {number}", content, classes.get(value) if classes else value)
 
-    return Shards(read, table.num_shards, rows)
+    return Shards(retrying(read), table.num_shards, rows)
 
 
 def _content(cell: dict[str, Any] | bytes | None, source: Source) -> Content:
@@ -143,7 +144,7 @@ def _content(cell: dict[str, Any] | bytes | None, source: Source) -> Content:
     if cell["bytes"] or not cell.get("path"):
         return cell["bytes"]
     if source.revision and "hf://" in cell["path"]:  # a Hub data set of loose files
-        return partial(_download, cell["path"])
+        return partial(retried, partial(_download, cell["path"]))
     # The fingerprint wouldn't cover such files, so a change to them would meet a stale cache.
     raise DataError(f"The table holds paths such as {Path(cell['path']).name}, not images: train on their folder.")
 

@@ -1,8 +1,8 @@
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from data_modules.paths import PICTURES
+from data_modules.paths import PICTURES, TARS
 from data_modules.settings import DataSettings
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ KINDS = {
     "picture": PICTURES,
     "parquet": (".parquet",),
     "zip": (".zip",),
-    "tar": (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"),
+    "tar": TARS,
     "array": (".npy", ".npz"),
 }
 
@@ -34,7 +34,12 @@ class ImageSettings(DataSettings):
     test: str | None = Field(None, min_length=1)
     """Other images, against which the finished model is scored in place of the training images."""
     test_split: str | None = None
-    """The Hub data set's split for data.test."""
+    """The Hub's split of data.test, or else of data.train, to score against."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tests_on_the_named_split(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return values | {"test": values.get("test") or values.get("train")} if values.get("test_split") else values
 
     def build(self, seed: int) -> "ImageDataModule":
         from data_modules.images.module import ImageDataModule

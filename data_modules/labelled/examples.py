@@ -4,19 +4,19 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from data_modules.errors import DataError
 from data_modules.labelled.formats import Record
 from data_modules.labelled.settings import LabelledSettings
+from data_modules.text.files import LONGEST_ROW, too_long
 from data_modules.text.tokenizer import MARKERS, sentence_tokens
 
 Example = tuple[list[str], str | list[str]]  # tokens, and the label or their tags
 
 LONGEST_TAGGED = 5000  # tokens: attention over a sentence grows with the square of its length
-LONGEST_TEXT = 10**8  # characters
 NAMED_SKIPS = 1000
 
 
@@ -45,10 +45,12 @@ class Tally:
 
     def tokens(self, record: Record, settings: LabelledSettings) -> list[str]:
         text, limit = record.text, settings.max_length
-        if len(text) > LONGEST_TEXT:
-            raise DataError(f"{record.place} has over {LONGEST_TEXT:,} characters: split it into several texts.")
+        if len(text) > LONGEST_ROW:
+            raise too_long(record.place)
         if isinstance(text, str):
-            tokens = sentence_tokens(text, settings.tokenizer)
+            # What lies far beyond the cut needn't be tokenized.
+            most = {"classify": limit, "tag": LONGEST_TAGGED}.get(settings.task)
+            tokens = sentence_tokens(text.lstrip()[: 1000 * most] if most else text, settings.tokenizer)
         else:
             tokens = [unicodedata.normalize("NFC", token) for token in text]
         self.examples += 1
@@ -74,7 +76,8 @@ class Tally:
 def identity(record: Record) -> int:
     """The same for texts that differ only in case, in spaces or in the entities they mark."""
     text = record.text if isinstance(record.text, str) else " ".join(record.text)
-    plain = re.sub("</?e[12]>", "", "".join(unicodedata.normalize("NFC", text).lower().split()))
+    plain = "".join(unicodedata.normalize("NFC", text[: 2**20]).lower().split())
+    plain = re.sub("</?e[12]>", "", plain) if "<" in plain else plain
     return int.from_bytes(hashlib.blake2b(plain.encode(), digest_size=8).digest(), signed=True)
 
 
@@ -83,7 +86,9 @@ class Stored:
     """Examples in a file of the cache, which can be read again and again."""
 
     path: Path
+    spelt: Callable[[str], str]  # gives a label's class its name
 
     def __iter__(self) -> Iterator[Example]:
         with self.path.open("rb") as file:
-            yield from (tuple(json.loads(line)) for line in file)
+            for tokens, label in map(json.loads, file):
+                yield tokens, self.spelt(label) if isinstance(label, str) else label

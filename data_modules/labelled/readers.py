@@ -12,14 +12,19 @@ from pathlib import Path
 from typing import IO, Any
 
 from data_modules.errors import DataError, NoSuchSplitError
+from data_modules.labelled.classes import several
 from data_modules.labelled.formats import Record, is_conll, is_semeval, read_conll, read_semeval
 from data_modules.labelled.settings import LabelledSettings
+from data_modules.paths import TARS
+from data_modules.remote import retrying
 from data_modules.sources import Source
 from data_modules.stream import Shards
-from data_modules.text import sheets
-from data_modules.text.files import CONLL, as_text, members
+from data_modules.text import files, sheets
+from data_modules.text.delimited import open_csv, open_sheet
+from data_modules.text.files import CONLL, LONGEST_ROW, WORKBOOKS, as_text, members
 from data_modules.text.readers import DOCSTRINGS, docstrings
 from data_modules.text.sheets import USUAL_TEXTS, Sheet, obvious
+from data_modules.text.workbooks import open_workbook
 
 USUAL_LABELS = (
     "label",
@@ -49,28 +54,28 @@ class Reader:
     def shards(self, source: Source) -> Shards[Record]:
         """One for each file."""
         if source.revision:
-            return Shards(lambda _: self._sheet(sheets.open_arrow(source, self.settings), source), 1, None)
+            return Shards(retrying(lambda _: self._sheet(sheets.open_arrow(source, self.settings), source)), 1, None)
         names = list(source.files)
         depth = max((name.count("/") for name in names), default=0)
-        return Shards(lambda index: self._file(source, names[index], depth), len(names), None)
+        return Shards(retrying(lambda index: self._file(source, names[index], depth)), len(names), None)
 
     def stream(self, file: IO[bytes]) -> Iterator[Record]:
         """Of a pipe, whose first line alone says what it holds."""
         name, column = "standard input", self.settings.text_column
         with as_text(name, file, self.settings.encoding) as text:
-            first = text.readline()
-            lines, tabbed, sheet = chain([first] if first else [], text), "\t" in first, None
+            first = next(rest := files.lines(name, text), "")
+            lines, tabbed, sheet = chain([first] if first else [], rest), "\t" in first, None
             if first.startswith('{"') and first.rstrip().endswith("}"):
                 sheet = sheets.open_json_lines(name, lines, sniffed=1)
             elif self._is_header(first, tabbed):
-                sheet = sheets.open_csv(name, lines, tabbed, column)
+                sheet = open_csv(name, lines, tabbed, column)
             columns = self.settings.task == "tag" and (tabbed or first.startswith(("# ", "-DOCSTART-")))
             yield from self._sheet(sheet) if sheet else self._lines(name, lines, [first], columns)
 
     def _is_header(self, line: str, tabbed: bool) -> bool:
         column = self.settings.text_column
         with suppress(Exception):  # running text needn't parse as a row
-            columns = sheets.open_csv("", [line], tabbed, None).columns
+            columns = open_csv("", [line], tabbed, None).columns
             return obvious(columns, (column.lower(),) if column else USUAL_TEXTS) is not None
         return False
 
@@ -83,16 +88,30 @@ class Reader:
             yield from self._sheet(sheets.open_arrow(source, self.settings, name), source)
             return
         for member, file in members(name, place, source.split):
+            if member.lower().endswith(WORKBOOKS):
+                yield from self._sheet(open_workbook(member, file, self.settings), source)
+                continue
             with as_text(member, file, self.settings.encoding) as text:
-                first = list(islice(text, SNIFFED_LINES))
-                lines = chain(first, text)
+                first = list(islice(rest := files.lines(member, text), SNIFFED_LINES))
+                lines, alone = chain(first, rest), "/" not in member and len(source.files) == 1
                 columns = member.lower().endswith(CONLL) or (tagging and self._is_in_columns(member, first))
-                if not columns and (sheet := sheets.open_sheet(member, lines, self.settings.text_column)):
+                if not columns and (sheet := self._open_sheet(member, lines, first)):
                     yield from self._sheet(sheet, source)
-                elif tagging or columns or is_semeval(first) or ("/" not in member and len(source.files) == 1):
+                elif tagging or columns or is_semeval(first) or alone:
                     yield from self._lines(member, lines, first, columns or (tagging and self.labelled))
                 else:
-                    yield self._document(member, "".join(lines), in_a_class=name.count("/") == depth)
+                    whole = "".join(first) + text.read(LONGEST_ROW + 1)
+                    yield self._document(member, whole, in_a_class=name.count("/") == depth)
+
+    def _open_sheet(self, name: str, lines: Iterable[str], first: list[str]) -> Sheet | None:
+        """Excel ends the names of its tab-separated exports in .txt."""
+        column, header = self.settings.text_column, next(iter(first), "")
+        sheet = open_sheet(name, lines, column)
+        return (
+            open_csv(name, lines, True, column)
+            if not sheet and "\t" in header and self._is_header(header, True)
+            else sheet
+        )
 
     def _is_in_columns(self, name: str, first: list[str]) -> bool:
         """Plain sentences of equal length would pass for columns, so a file to be predicted needs a surer sign."""
@@ -110,14 +129,16 @@ class Reader:
         elif columns:
             yield from read_conll(name, lines, self.settings.label_column if self.labelled else None)
         elif self.labelled:
-            raise DataError(f"{name} has no labels: use a .csv, .tsv or .jsonl table, or a folder for each class.")
+            raise DataError(
+                f"{name} has no labels: use a .csv, .tsv, .jsonl or .xlsx table, or a folder for each class."
+            )
         else:
             for number, line in enumerate(lines, 1):
                 yield Record(f"{name}, line {number}", text := line.removesuffix("\n"), None, {"text": text})
 
     def _document(self, name: str, text: str, in_a_class: bool) -> Record:
         folder = name.rpartition("/")[0].rpartition("/")[2]
-        if self.labelled and not (folder and in_a_class and not folder.lower().endswith(".zip")):
+        if self.labelled and not (folder and in_a_class and not folder.lower().endswith((".zip", *TARS))):
             raise DataError(f"{name} lies in no class's folder: move it into one, or away.")
         return Record(name, text, _label(name, folder), {"file": name})
 
@@ -163,9 +184,11 @@ class Reader:
 
 
 def _label(place: str, cell: Any) -> str | None:
+    if isinstance(cell, str) and cell.startswith("[") and _WRITTEN_LIST.fullmatch(cell):
+        cell = _items(cell)
     if isinstance(cell, list | dict):
         if len(cell) > 1 or isinstance(cell, dict):
-            raise DataError(f"{place} has several labels. Tercet learns one a text, or with bilstm/tag one a token.")
+            raise several(place, cell)
         return _label(place, cell[0]) if cell else None
     if isinstance(cell, float):  # pandas writes a column of integers so, if one is missing
         return None if cell != cell else f"{cell:.15g}"

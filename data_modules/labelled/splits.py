@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,12 @@ import numpy as np
 
 from data_modules.console import track
 from data_modules.errors import DataError
+from data_modules.labelled.classes import MOST_CLASSES, class_key, refuse_lists, totals
 from data_modules.labelled.examples import Tally, identity
 from data_modules.labelled.formats import Record
 from data_modules.labelled.settings import LabelledSettings
 
 MOST_HELD_OUT = 10_000
-MOST_CLASSES = 10_000
-
-
-def class_key(label: str, task: str) -> str:
-    """Positive and POSITIVE are one class, but tags keep their case."""
-    return label if task == "tag" else label.casefold()
 
 
 def choose_holdout(records: Iterable[Record], settings: LabelledSettings) -> set[int]:
@@ -44,8 +40,9 @@ def choose_fold(records: Iterable[Record], settings: LabelledSettings) -> set[in
 def _strata(records: Iterable[Record]) -> tuple[list[np.ndarray], int]:
     """Each class's distinct identities, in order, and the number of rows."""
     strata: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+    key = lru_cache(MOST_CLASSES)(class_key)
     for record in Tally().usable(records):
-        strata[record.label.casefold() if isinstance(record.label, str) else ""].append(identity(record))
+        strata[key(record.label, "") if isinstance(record.label, str) else ""].append(identity(record))
     return [np.unique(strata[label]) for label in sorted(strata)], sum(map(len, strata.values()))
 
 
@@ -60,6 +57,7 @@ def write_training(folder: Path, records: Iterable[Record], held: set[int], sett
     tally, identities, ends = Tally(), array("q"), array("q", [0])
     counts: Counter[str] = Counter()
     spellings: Counter[str] = Counter()
+    places: dict[str, str] = {}  # where each spelling is first met
     numbers: defaultdict[str, int] = defaultdict(count(1).__next__)  # 0 is padding
     labels: defaultdict[str, int] = defaultdict(count().__next__)
     with (
@@ -74,7 +72,9 @@ def write_training(folder: Path, records: Iterable[Record], held: set[int], sett
             tokens, given = tally.tokens(record, settings) or [""], labels_of(record)
             identities.append(key)
             counts.update(tokens)
-            spellings.update(given)
+            for label in given:
+                spellings[label] += 1
+                places.setdefault(label, record.place)
             if len(spellings) > MOST_CLASSES:
                 raise DataError(f"{record.place}: over {MOST_CLASSES:,} classes. Check data.label_column.")
             if settings.cache:
@@ -82,20 +82,18 @@ def write_training(folder: Path, records: Iterable[Record], held: set[int], sett
                 labels_file.write(array("i", map(labels.__getitem__, given)))
                 ends.append(ends[-1] + len(tokens))
 
-    totals: Counter[str] = Counter()
-    names: dict[str, str] = {}
-    for spelling, number in sorted(spellings.items(), key=lambda pair: (-pair[1], pair[0])):
-        totals[names.setdefault(class_key(spelling, settings.task), spelling)] += number
-    classes = [names[key] for key in sorted(names)]
-    _refuse_if_unlearnable(classes, tally, settings)
+    classes = totals(spellings, settings.task)
+    if settings.task != "tag":
+        refuse_lists(places)
+    _refuse_if_unlearnable(list(classes), tally, settings)
     np.save(folder / "ends.npy", ends)
     np.save(folder / "training_identities.npy", identities)
     facts = {
         "tally": asdict(tally),
         "words": list(counts),  # both number the words as they first appear
         "counts": list(counts.values()),
-        "classes": classes,
-        "class_counts": [totals[name] for name in classes],
+        "classes": list(classes),
+        "class_counts": list(classes.values()),
         "spellings": list(labels),
     }
     (folder / "training.json").write_text(json.dumps(facts))

@@ -17,9 +17,9 @@ from data_modules.text.readers import read_text
 from data_modules.text.settings import ROW, CorpusSettings
 from data_modules.text.tokenizer import Tokenizer
 
-CACHE_FORMAT = 1  # raise it when the same text would give other words
+CACHE_FORMAT = 2  # raise it when the same text would give other words
 FEWEST_STEPS = 16  # in an epoch
-_DECIDING = {"text_column", "encoding", "tokenizer", "lowercase", "min_count", "max_vocabulary", "cache"}
+_DECIDING = {"text_column", "sheet", "encoding", "tokenizer", "lowercase", "min_count", "max_vocabulary", "cache"}
 _DECIDING |= {"phrases", "phrase_threshold"}
 
 

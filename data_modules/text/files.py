@@ -1,35 +1,62 @@
-"""Opens text files, plain or compressed."""
+"""Opens text files, plain, compressed or in an archive."""
 
 import bz2
 import gzip
 import io
 import lzma
+import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any, TextIO
 
 import chardet
 import fsspec
 
+from data_modules.console import say
 from data_modules.errors import DataError, reading
-from data_modules.paths import Split
+from data_modules.paths import TARS, Split
 
 DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 CONLL = (".conll", ".conllu", ".bio", ".iob", ".iob2")
-_PLAIN = (".txt", ".text", ".md", ".csv", ".tsv", ".jsonl", ".ndjson", *CONLL)
-SUFFIXES = (*_PLAIN, *DECOMPRESSORS, ".zip", ".parquet", "")  # the last is a name with no suffix, such as text8
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_INNER = (".txt", ".text", ".md", ".csv", ".tsv", ".jsonl", ".ndjson", *CONLL, *WORKBOOKS, "")  # "" is as in text8
+SUFFIXES = (*_INNER, *DECOMPRESSORS, *TARS, ".zip", ".parquet")
 SAMPLE_BYTES = 200_000
+LONGEST_ROW = 10**8  # characters
+
+# A few accents can't tell the Latin code pages apart, so only the commonest is considered.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_ENCODINGS += [
+    "cp1251",
+    "cp1253",
+    "cp1255",
+    "cp1256",
+    "cp874",
+    "cp932",
+    "euc_jis_2004",
+    "gb18030",
+    "cp949",
+    "big5hkscs",
+]
+_announced: set[str] = set()
 
 
 def members(name: str, place: str, split: Split = Split()) -> Iterator[tuple[str, IO[bytes]]]:  # noqa: B008
-    """The file, or each file in a zip, by its name without the compression's suffix."""
+    """The file, or each file in an archive, by its name without the compression's suffix."""
     with reading(name), fsspec.open(place, expand=False) if "://" in place else open(place, "rb") as file:  # noqa: PTH123
         if name.lower().endswith(".zip"):
             with zipfile.ZipFile(file) as archive:
                 names = [member.filename for member in archive.infolist() if not member.is_dir()]
-                for member in split.of(names, (*_PLAIN, "")):
+                for member in split.of(names, _INNER):
                     yield f"{name}/{member}", archive.open(member)
+        elif name.lower().endswith(TARS):
+            with tarfile.open(fileobj=file) as tar:
+                entries = {entry.name.removeprefix("./"): entry for entry in tar if entry.isfile()}
+                # In the archive's order, since a compressed one can only go back by starting again.
+                for member in sorted(split.of(list(entries), _INNER), key=lambda member: entries[member].offset):
+                    yield f"{name}/{member}", tar.extractfile(entries[member])  # type: ignore[misc]
         else:
             stem, dot, suffix = name.rpartition(".")
             decompress = DECOMPRESSORS.get(dot + suffix.lower())
@@ -39,19 +66,47 @@ def members(name: str, place: str, split: Split = Split()) -> Iterator[tuple[str
 @contextmanager
 def as_text(name: str, file: IO[bytes], encoding: str | None) -> Iterator[TextIO]:
     """With any line end read as a line feed."""
-    if name.lower().endswith((".tar", ".tgz", ".json", ".xlsx", ".docx", ".pdf")):
-        raise DataError(f"Can't read {name} as text: unpack it, or save it as .txt, .csv or .jsonl.")
+    if name.lower().endswith((".json", ".docx", ".pdf", *WORKBOOKS)):
+        raise DataError(f"Can't read {name} as text: save it as .txt, .csv or .jsonl.")
     with reading(name):
         buffered = io.BufferedReader(file, SAMPLE_BYTES)  # type: ignore[type-var]
-        encoding = encoding or chardet.detect(buffered.peek())["encoding"]
         if not encoding:
-            raise DataError(f"{name} isn't text. If it is, set data.encoding.")
-        encoding = (
-            "utf-8-sig" if encoding in ("ascii", "utf-8") else encoding
-        )  # an ASCII start says nothing of the rest
+            encoding = chardet.detect(buffered.peek(), include_encodings=_ENCODINGS)["encoding"]
+            if not encoding:
+                raise DataError(f"{name} isn't text. If it is, set data.encoding.")
+            if not encoding.lower().startswith(("ascii", "utf")) and encoding not in _announced:
+                _announced.add(encoding)
+                say(f"Reading {name} as {encoding}. If it is in another encoding, set data.encoding.")
+        text = io.TextIOWrapper(buffered, "utf-8-sig" if encoding in ("ascii", "utf-8") else encoding)
         try:
-            yield io.TextIOWrapper(buffered, encoding)
+            yield text
         except UnicodeError:
             raise DataError(
-                f"{name} isn't all {encoding.removesuffix('-sig')}: set data.encoding, as in cp1252."
+                f"{name}{_first_undecodable(text)}: not {text.encoding.removesuffix('-sig')}. "
+                "Set data.encoding, as in cp1252, or save the file as UTF-8."
             ) from None
+
+
+def lines(name: str, text: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(text.readline, LONGEST_ROW + 2), ""), 1):
+        if len(line) > LONGEST_ROW + 1:
+            raise too_long(f"{name}, line {number}")
+        yield line
+
+
+def too_long(place: str) -> DataError:
+    return DataError(f"{place} has over {LONGEST_ROW:,} characters: split it into several texts.")
+
+
+def _first_undecodable(text: io.TextIOWrapper) -> str:
+    if not text.seekable():
+        return ""
+    text.seek(0)
+    text.reconfigure(errors="replace")
+    number = 1
+    for piece in iter(partial(text.read, 2**20), ""):
+        before, found, _ = piece.partition("\ufffd")
+        number += before.count("\n")
+        if found:
+            break
+    return f", line {number}"

@@ -10,6 +10,7 @@ from data_modules.errors import DataError
 
 Row = dict[str, Any]
 
+_UNSAFE = re.compile("[\x80-\x9f\u2028\u2029]")  # terminals obey these, or readers take them for line ends
 _FORMULA = re.compile(r"\s*(?![-+]?[\d.]+(e[-+]?\d+)?$)[-+=@]|[\t\r]", re.IGNORECASE)
 
 
@@ -17,7 +18,7 @@ def write_json_lines(file: TextIO, groups: Iterable[Iterable[Row]]) -> None:
     """Each group of rows is passed on at once, for a reader that waits."""
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     for rows in groups:
-        file.writelines(encode(row) + "\n" for row in rows)
+        file.writelines(_UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], encode(row)) + "\n" for row in rows)
         file.flush()
 
 

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from data_modules.remote import retrying
 from data_modules.sources import Source
-from data_modules.text.files import as_text, members
+from data_modules.text.delimited import open_sheet
+from data_modules.text.files import WORKBOOKS, as_text, lines, members
 from data_modules.text.settings import TextSettings
-from data_modules.text.sheets import Sheet, is_arrow, open_arrow, open_sheet
+from data_modules.text.sheets import Sheet, is_arrow, open_arrow
+from data_modules.text.workbooks import open_workbook
 
 PIECE = 2**20  # characters
 DOCSTRINGS = "embedded://docstrings"
@@ -18,20 +21,27 @@ DOCSTRINGS = "embedded://docstrings"
 def read_text(source: Source, settings: TextSettings) -> Iterator[str]:
     """The text in pieces, which may end anywhere in a line."""
     if source.revision:
-        yield from _column(open_arrow(source, settings), settings)
-    for name, place in source.files.items():
-        if source.address == DOCSTRINGS:
-            yield from _lines(docstrings(Path(place)))
-        elif is_arrow(name):
-            yield from _column(open_arrow(source, settings, name), settings)
-        else:
-            for member, file in members(name, place):
-                with as_text(member, file, settings.encoding) as text:
-                    if sheet := open_sheet(member, text, settings.text_column):
-                        yield from _column(sheet, settings)
-                    else:
-                        yield from iter(partial(text.read, PIECE), "")
-                        yield "\n"
+        yield from retrying(lambda: _column(open_arrow(source, settings), settings))()
+    for name in source.files:
+        yield from retrying(_file)(source, name, settings)
+
+
+def _file(source: Source, name: str, settings: TextSettings) -> Iterator[str]:
+    if source.address == DOCSTRINGS:
+        yield from _lines(docstrings(Path(source.files[name])))
+    elif is_arrow(name):
+        yield from _column(open_arrow(source, settings, name), settings)
+    else:
+        for member, file in members(name, source.files[name]):
+            if member.lower().endswith(WORKBOOKS):
+                yield from _column(open_workbook(member, file, settings), settings)
+                continue
+            with as_text(member, file, settings.encoding) as text:
+                if sheet := open_sheet(member, lines(member, text), settings.text_column):
+                    yield from _column(sheet, settings)
+                else:
+                    yield from iter(partial(text.read, PIECE), "")
+                    yield "\n"
 
 
 def _column(sheet: Sheet, settings: TextSettings) -> Iterator[str]:

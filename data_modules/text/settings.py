@@ -15,6 +15,8 @@ ROW = 1024  # words that are shuffled and shared out together
 class TextSettings(DataSettings):
     text_column: str | None = None
     """The table's column of text; by default the obvious one."""
+    sheet: str | None = None
+    """The workbook's sheet; by default the only one with a column of text."""
     encoding: str | None = None
     """The files' encoding; by default detected from each one's start."""
     tokenizer: Literal["words", "spaces"] = "words"

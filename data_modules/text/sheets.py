@@ -1,11 +1,10 @@
-"""CSV, TSV, JSON Lines, Parquet and Hub data sets, all as rows with named columns."""
+"""Tables of any format as rows with named columns, and the formats that name their columns themselves."""
 
-import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -18,8 +17,7 @@ USUAL_TEXTS = ("text", "sentence", "review", "content", "body", "document", "art
 TITLE_LINES = 10
 
 Rows = Iterator[tuple[int, dict[str, Any]]]  # each with its number in the file
-
-csv.field_size_limit(2**31 - 1)
+Cells = Iterator[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,8 @@ class Sheet:
     def text(self, number: int, cell: object) -> str:
         if isinstance(cell, list | dict):
             raise DataError(f"{self.place(number)}: not text, where text should be. Check data.text_column.")
-        return "" if cell is None else str(cell).encode(errors="replace").decode()  # JSON can hold half a character
+        # JSON can hold NaN, and half a character.
+        return "" if cell is None or cell != cell else str(cell).encode(errors="replace").decode()
 
     def text_column(self, wanted: str | None, besides: str | None = None) -> str:
         return self.choose("text", wanted, USUAL_TEXTS, [column for column in self.texts if column != besides])
@@ -55,63 +54,62 @@ def obvious(columns: list[str], names: tuple[str, ...], or_only: bool = False) -
     by_key = {column.strip().lower(): column for column in columns}
     found = [by_key[name] for name in names if name in by_key]
     if not found and or_only:
-        found = [by_key[key] for key in by_key if not re.fullmatch(r"(.*[_ ])?(id|idx|index)|unnamed: 0|", key)]
+        found = [by_key[key] for key in by_key if not re.fullmatch(r"(.*[_ ])?(id|idx|index)|unnamed: \d+|", key)]
     return found[0] if len(found) == 1 or names[0] in by_key else None
 
 
-def open_sheet(name: str, lines: Iterable[str], text_column: str | None) -> Sheet | None:
-    """None, with nothing read, if the file's name doesn't mark a table."""
-    if name.lower().endswith((".csv", ".tsv")):
-        return open_csv(name, lines, name.lower().endswith(".tsv"), text_column)
-    return open_json_lines(name, lines) if name.lower().endswith((".jsonl", ".ndjson")) else None
+def names_text(cells: list[str], text_column: str | None) -> bool:
+    names = (text_column.strip().lower(),) if text_column else USUAL_TEXTS
+    return any(cell.strip().lower() in names for cell in cells)
 
 
-def open_csv(name: str, lines: Iterable[str], tabbed: bool, text_column: str | None) -> Sheet:
-    skipped, header, read, lines = _find_header(iter(lines), tabbed, text_column)
-    for column in [column for column in header if column and header.count(column) > 1]:
-        raise DataError(f"{name} has two columns called {column[:40]}: rename one. The table needs a header.")
+def header_among(rows: Iterable[list[str]], text_column: str | None) -> tuple[int, list[str]]:
+    """Its index and its cells.
+
+    It is the first row, unless a later one names the column of text and has more cells than all above it.
+    """
+    first, widest = None, 0
+    for at, cells in enumerate(rows):
+        if width := sum(bool(cell.strip(" ,;\t")) for cell in cells):
+            if width > widest and names_text(cells, text_column):
+                return at, cells
+            first, widest = first or (at, cells), max(widest, width)
+        if first and at >= first[0] + TITLE_LINES:
+            break
+    return first or (0, [])
+
+
+def tabulate(
+    name: str, header: list[str], cells: Cells, text_column: str | None, delimiter: str = "", unit: str = "line"
+) -> Sheet:
+    while header and not header[-1].strip():
+        header = header[:-1]
+    header = [column if column.strip() or not at else f"Unnamed: {at}" for at, column in enumerate(header)]
+    for column, count in Counter(column.strip().lower() for column in header).items():
+        if count > 1:
+            raise DataError(f"{name} has two columns called {column[:40]}: rename one. The table needs a header.")
     # Commas in a table's only column are text, unless its first line may be a title and no header.
-    only_column = len(header) == 1 and bool(text_column or obvious(header, USUAL_TEXTS))
+    width, only_column = len(header), len(header) == 1 and bool(text_column or names_text(header, None))
 
     def rows(_: list[str]) -> Rows:
-        reader = read(lines, strict=True)
-        try:
-            for row in reader:
-                if row and (only_column or len(row) == len(header)):
-                    cells = [reader.dialect.delimiter.join(row)] if only_column else row
-                    yield skipped + reader.line_num, dict(zip(header, cells, strict=True))
-                elif any(cell.strip() for cell in row):
-                    raise csv.Error(f"{len(row)} cells, where the header has {len(header)}")
-        except csv.Error as error:
-            line = skipped + reader.line_num
-            raise DataError(f"{name}, line {line}: {error}. Check its quotes, and the header.") from None
+        blanks: list[int] = []  # in a single column they are empty texts, unless they end the file
+        for number, row in cells:
+            if not row or (len(row) != width and not any(map(str.strip, row))):
+                blanks += [number] * only_column
+                continue
+            yield from ((blank, {header[0]: ""}) for blank in blanks)
+            blanks = []
+            if len(row) != width:
+                overflows = any(map(str.strip, row[width:]))
+                if len(row) < width or (overflows and not (only_column and delimiter)):
+                    raise DataError(
+                        f"{name}, {unit} {number}: {len(row)} cells, where the header has {width}. "
+                        "Check its quotes, and the header."
+                    )
+                row = [delimiter.join(row)] if overflows else row[:width]
+            yield number, dict(zip(header, row, strict=True))
 
-    return Sheet(name, header, header, rows)
-
-
-def _find_header(
-    lines: Iterator[str], tabbed: bool, text_column: str | None
-) -> tuple[int, list[str], Callable[..., Any], Iterator[str]]:
-    """Its line's number, its cells, how to read such lines, and the lines after it.
-
-    It is the first line, unless a later one names the column of text and has more cells than all above it.
-    """
-    names, above, first = (text_column.strip().lower(),) if text_column else USUAL_TEXTS, [], None
-    widest = 0
-    for number, line in enumerate(lines, 1):
-        above.append(line)
-        if line.strip(" ,;\t\n"):
-            # In TSV a quotation mark is only text: taken for quoting, one of them would merge rows.
-            delimiter = "\t" if tabbed else max(",;\t", key=line.count)
-            read = partial(csv.reader, delimiter=delimiter, quoting=csv.QUOTE_NONE if tabbed else csv.QUOTE_MINIMAL)
-            cells = [cell.strip('"') for cell in next(read([line]))]
-            first, width = first or (number, cells, read), sum(bool(cell.strip()) for cell in cells)
-            if width > widest and any(cell.strip().lower() in names for cell in cells):
-                return number, cells, read, lines
-            widest = max(widest, width)
-            if number >= first[0] + TITLE_LINES:
-                break
-    return (*first, chain(above[first[0] :], lines)) if first else (0, [], csv.reader, lines)
+    return Sheet(name, header, header, rows, unit)
 
 
 def open_json_lines(name: str, lines: Iterable[str], sniffed: int = 100) -> Sheet:
@@ -120,7 +118,7 @@ def open_json_lines(name: str, lines: Iterable[str], sniffed: int = 100) -> Shee
     def parse(number: int, line: str) -> dict[str, Any]:
         try:
             return {**json.loads(line)}
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise DataError(f"{name}, line {number}: not a JSON object.") from None
 
     rows = ((number, parse(number, line)) for number, line in enumerate(lines, 1) if line.strip())
@@ -145,7 +143,7 @@ def open_arrow(source: Source, settings: DataSettings, file: str | None = None) 
 
     def named(cell: Any, names: list[str] | None) -> Any:
         if names is None or cell is None:
-            return cell
+            return None if cell != cell else cell
         return [named(each, names) for each in cell] if isinstance(cell, list) else names[cell] if cell >= 0 else None
 
     def rows(columns: list[str]) -> Rows:

@@ -1,6 +1,7 @@
 """Files of word vectors: word2vec's, with a header of two numbers and rows as text or float32, and GloVe's, without."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from statistics import mode
@@ -9,6 +10,7 @@ from typing import IO, BinaryIO, TextIO
 import numpy as np
 
 from data_modules.errors import DataError
+from data_modules.text import files
 from data_modules.text.files import as_text, members
 
 Vectors = tuple[list[str], np.ndarray]
@@ -29,6 +31,8 @@ def write(file: BinaryIO, words: Sequence[str], vectors: np.ndarray, binary: boo
 
 def read(path: str) -> Vectors:
     """Of a file that may be compressed, and is binary if its name ends in .bin."""
+    if path.lower().endswith((".kv", ".model", ".wordvectors", ".pkl", ".pickle", ".pt", ".npy")):
+        raise DataError(f"{path} is no list of words and vectors: write one with gensim's save_word2vec_format.")
     found: list[Vectors] = []
     for name, file in members(path, path):
         if found:
@@ -43,7 +47,7 @@ def read(path: str) -> Vectors:
     words, vectors = found[0]
     for row in np.flatnonzero(~np.isfinite(vectors.sum(1)))[:1]:
         raise DataError(f"In {path}, the vector of {words[row]} isn't finite: remove its line.")
-    return words, vectors
+    return [unicodedata.normalize("NFC", word) for word in words], vectors
 
 
 def _read_binary(name: str, file: IO[bytes]) -> Vectors:
@@ -69,7 +73,9 @@ def _read_binary(name: str, file: IO[bytes]) -> Vectors:
 
 def _read_text(name: str, text: TextIO) -> Vectors:
     lines: Iterator[tuple[int, str]] = (
-        (number, line.rstrip(" \t\n").replace("\t", " ")) for number, line in enumerate(text, 1) if line.strip(" \t\n")
+        (number, line.rstrip(" \t\n").replace("\t", " "))
+        for number, line in enumerate(files.lines(name, text), 1)
+        if line.strip(" \t\n")
     )
     first = list(islice(lines, 100))
     if not first:

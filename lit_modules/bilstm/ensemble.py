@@ -5,7 +5,7 @@ import numpy as np
 
 from lit_modules.bilstm.module import BiLSTM
 from lit_modules.bilstm.prediction import Prediction, Text
-from lit_modules.bilstm.scores import Examples, class_key, examine
+from lit_modules.bilstm.scores import Examples, examine
 
 
 class Ensemble:
@@ -13,10 +13,11 @@ class Ensemble:
 
     def __init__(self, models: Sequence[BiLSTM]) -> None:
         self.models, self.task = models, models[0].task
-        names = {class_key(name, self.task): name for model in reversed(models) for name in model.classes}
-        numbers = {key: number for number, key in enumerate(sorted(names))}
-        self.classes = [names[key] for key in numbers]
-        self._columns = [[numbers[class_key(name, self.task)] for name in model.classes] for model in models]
+        key = str if self.task == "tag" else str.casefold  # each run has its own data's commonest spelling
+        names = {key(name): name for model in reversed(models) for name in model.classes}
+        numbers = {each: number for number, each in enumerate(sorted(names))}
+        self.classes = [names[each] for each in numbers]
+        self._columns = [[numbers[key(name)] for name in model.classes] for model in models]
 
     def predict(self, texts: Iterable[Text]) -> Iterator[Prediction]:
         answers = (model.predict(own) for model, own in zip(self.models, tee(texts, len(self.models)), strict=True))

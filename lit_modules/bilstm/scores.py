@@ -86,22 +86,18 @@ class Report:
         return [[self.classes[number] for number in text] for text in np.split(numbers, self.ends[:-1])]
 
 
-def class_key(label: str, task: str) -> str:
-    return label if task == "tag" else label.casefold()
-
-
 def examine(
     examples: Examples, predict: Callable[[Iterable[Text]], Iterator[Prediction]], classes: list[str], task: str
 ) -> Report:
     """A label that isn't among the `classes` is always mistaken."""
-    numbers = {class_key(name, task): (number, name) for number, name in enumerate(classes)}
+    numbers = {name: (number, name) for number, name in enumerate(classes)}
     gold: list[int] = []
     ends: list[int] = []
 
     def texts() -> Iterator[Text]:
         for tokens, labels in examples:
             given = [labels] if isinstance(labels, str) else labels
-            gold.extend(numbers.setdefault(class_key(label, task), (len(numbers), label))[0] for label in given)
+            gold.extend(numbers.setdefault(label, (len(numbers), label))[0] for label in given)
             ends.append(len(gold))
             yield tokens
 

@@ -63,7 +63,10 @@ def pictures(generator: nn.Module, latents: Latents, image_size: int, final: boo
         found = {"samples": as_grid(draw(generator, latents, range(side**2)))}
     if final:
         starts, ends = latents.batch(2 * side, seeded("walks")).chunk(2)
-        found["interpolation"] = as_grid(_pixels(generator, between(starts, ends, side)), side)
+        walks = between(starts, ends, side)
+        codes = starts[:, None].lerp(ends[:, None], torch.linspace(0, 1, side)[:, None]).flatten(0, 1)
+        walks[:, latents.noise_dim :] = codes[:, latents.noise_dim :]  # within one class, the code must stay as it is
+        found["interpolation"] = as_grid(_pixels(generator, walks), side)
     return found
 
 

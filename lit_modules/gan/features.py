@@ -84,7 +84,7 @@ def load(name: str, folder: str | None) -> nn.Module:
     build, package = _NETWORKS[name]
     if not find_spec(package):
         raise UnavailableError(f"model.features={name} needs an extra: pip install 'tercet[{name}]'")
-    if folder and not Path(folder).is_dir():
+    if name != "random" and folder and not Path(folder).is_dir():
         raise UnavailableError(f"model.features_folder: there is no folder {folder}.")
     try:
         with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):

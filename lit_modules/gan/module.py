@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import cache, partial
 from typing import Any
@@ -15,7 +16,7 @@ from lit_modules.gan import networks
 from lit_modules.gan.augmentation import DRAWS, augment
 from lit_modules.gan.drawing import Latents, draw, pictures
 from lit_modules.gan.losses import LOSSES, gradient_penalty
-from lit_modules.gan.scores import RealImages, Scorer
+from lit_modules.gan.scores import RealImages, scorer_for
 from lit_modules.gan.settings import GANSettings
 from lit_modules.seeds import seeded
 
@@ -110,16 +111,17 @@ class GAN(Model):
         together = g_moves and settings.updates == "simultaneous"
         with torch.set_grad_enabled(g_moves):
             real, fake = self.shown(images, draws).detach(), self.shown(self.generator(inputs), draws)
-        if penalised:
-            real, fake = real.requires_grad_(), fake.requires_grad_()
+        if penalised:  # in full precision
+            real, fake = (each.to(self.dtype).requires_grad_() for each in (real, fake))
 
-        on_real, on_fake = judge(real), judge(fake)
-        d_loss, g_loss = losses.discriminator(on_real, on_fake), losses.generator(on_real.detach(), on_fake)
-        penalty = d_loss.new_zeros(())
-        if penalised:
-            r1, r2 = gradient_penalty(on_real, real), gradient_penalty(on_fake, fake)
-            penalty = (settings.gamma or 0) / 2 * (r1 + r2) * settings.penalty_every
-        (d_loss + penalty).backward(inputs=list(self.discriminator.parameters()), retain_graph=together)
+        with torch.autocast(self.device.type, enabled=False) if penalised else nullcontext():
+            on_real, on_fake = judge(real), judge(fake)
+            d_loss, g_loss = losses.discriminator(on_real, on_fake), losses.generator(on_real.detach(), on_fake)
+            penalty = d_loss.new_zeros(())
+            if penalised:
+                r1, r2 = gradient_penalty(on_real, real), gradient_penalty(on_fake, fake)
+                penalty = (settings.gamma or 0) / 2 * (r1 + r2) * settings.penalty_every
+            (d_loss + penalty).backward(inputs=list(self.discriminator.parameters()), retain_graph=together)
         if together:
             g_loss.backward(inputs=list(self.generator.parameters()))
         yield from self.descend(d_optimizer, len(real))
@@ -159,12 +161,12 @@ class GAN(Model):
         return {name: each for name, each in self.state_dict().items() if name.startswith(PLAYERS)}
 
     def score_as(self, settings: GANSettings) -> None:
-        self._scoring, self._scorer = settings, cache(partial(Scorer, settings))
+        self._scoring = settings
 
     def validate(self, validation: Benchmarks) -> dict[str, float]:
         if not (metrics := self._score(validation, self.averaged, VALIDATION_SEEDS)):
             return {}
-        distance = metrics[f"val/{self._scorer(self.device).metric('fd')}"]
+        distance = metrics[f"val/{scorer_for(self._scoring, self.device).metric('fd')}"]
         self._stale += 1
         if distance < self.best[0]:
             self.kept.load_state_dict(self.averaged.state_dict())
@@ -186,7 +188,7 @@ class GAN(Model):
 
         if self._scoring.features == "none":
             return {}
-        scorer = self._scorer(self.device)
+        scorer = scorer_for(self._scoring, self.device)
         return {
             f"{split}/{name}": value
             for split, real in benchmarks.items()

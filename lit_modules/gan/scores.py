@@ -3,6 +3,8 @@
 import hashlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -30,7 +32,7 @@ class RealImages(Protocol):
 class Scorer:
     def __init__(self, settings: GANSettings, device: torch.device) -> None:
         self.name, self.count, self.device = settings.features, settings.score_samples, device
-        self.network = features.load(self.name, settings.features_folder).to(device)
+        self.network = deepcopy(features.load(self.name, settings.features_folder)).to(device)
         weights = hashlib.sha256()
         for weight in self.network.parameters():
             weights.update(weight.cpu().contiguous().numpy().data)
@@ -63,6 +65,9 @@ class Scorer:
         """A score's name says whose features it is of. Only Inception's are FID and KID."""
         standard = {"fd": "fid", "kd": "kid"} if self.name == "inception" else {}
         return standard.get(name, f"{name}_{self.name}")
+
+
+scorer_for = lru_cache(1)(Scorer)
 
 
 def compare(real: Tensor, fake: Tensor) -> dict[str, float]:

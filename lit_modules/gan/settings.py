@@ -61,8 +61,6 @@ class GANSettings(ModelSettings):
     def _fits(self) -> Self:
         if self.patience and self.features == "none":
             raise ValueError("patience needs a score: set model.features")
-        if self.features_folder and self.features in ("random", "none"):
-            raise ValueError("features_folder is for model.features=dinov2 or inception")
         return self
 
     def settled(self, image_size: int) -> Self:

@@ -282,3 +282,12 @@ def test_a_missing_or_single_class_is_refused(tmp_path, cache):
     write_folder(tmp_path / "a", pictures(1), lambda _: "loose.png")
     with pytest.raises(DataError, match=r"loose\.png has no class"):
         ImageDataModule(tmp_path / "a", conditional=True, cache=cache).prepare_data()
+
+
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_names_as_people_give_them(tmp_path, cache, zipped):
+    names = ["IMG 1.PNG", "été [2] (copy).png", "test.png", "my test/train 3.Png", "a::b*.png", "写真.png"]
+    folder = write_folder(tmp_path / "photos [old]", pictures(6), names.__getitem__)
+    source = shutil.make_archive(tmp_path / "test [1]", "zip", folder) if zipped else folder
+    assert sorted(numbers(take(ImageDataModule(source, batch_size=6, cache=cache), 1)[0])) == list(range(6))

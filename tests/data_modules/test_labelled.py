@@ -2,10 +2,13 @@ import csv
 import gzip
 import io
 import json
+import tarfile
+import unicodedata
 import zipfile
 from collections import Counter
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -49,6 +52,24 @@ def as_zip(files):
     return buffer.getvalue()
 
 
+def as_tar(files):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        for name, content in files.items():
+            (entry := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def as_workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
 CLASS_FOLDERS = {f"{label}/{at}.txt": text.encode() for at, (text, label) in enumerate(ROWS)}
 FORMS = {
     "csv": {"a.csv": as_csv(["text", "label"]).encode()},
@@ -61,6 +82,19 @@ FORMS = {
         "a.jsonl": "".join(json.dumps({"label": b.replace("1", "") or 1.0, "text": a}) + "\n" for a, b in ROWS).encode()
     },
     "a title": {"a.csv": ("sep=;\nMy reviews;\n\n" + as_csv(["text", "label"], ";")).encode()},
+    "Windows-1252, old Mac line ends": {"a.csv": as_csv(["text", "label"]).replace("\r\n", "\r").encode("cp1252")},
+    "empty rows and columns": {"a.csv": as_csv(["text", "label", "", ""], rows=[*ROWS, ("", ""), ()]).encode()},
+    "quoted tsv": {"a.tsv": as_csv(["text", "label"], "\t").encode()},
+    "Excel's Unicode text": {"a.txt": as_csv(["text", "label"], "\t").encode("utf-16")},
+    "decomposed accents": {"a.csv": unicodedata.normalize("NFD", as_csv(["text", "label"])).encode()},
+    "labels as lists": {"a.csv": as_csv(["text", "label"], rows=[(text, [label]) for text, label in ROWS]).encode()},
+    "workbook": {
+        "a.xlsx": as_workbook(
+            Notes=[["Made in May"]],
+            Data=[["Export"], [], [None, "Text", "Label"], *((None, a, b.replace("1", "") or 1) for a, b in ROWS)],
+        )
+    },
+    "tarred class folders": {"a.tar.gz": as_tar({f"./reviews/{name}": text for name, text in CLASS_FOLDERS.items()})},
     "parquet": {"a.parquet": as_parquet()},
     "class folders": CLASS_FOLDERS | {"README.md": b"About", "1/.DS_Store": b"\0"},
     "zipped class folders": {"a.zip": as_zip(CLASS_FOLDERS)},
@@ -164,6 +198,13 @@ def test_tokens_lose_nothing_but_spaces(text):
         ({"a.csv": "text,label\n"}, {}, "no text with a label"),
         ({"a.csv": "text,label\n" + "".join(f"x,{n}\n" for n in range(30))}, {}, "a label of its own"),
         ({"a.jsonl": '{"text": "x", "label": ["a", "b"]}'}, {}, "line 1 has several labels"),
+        ({"a.csv": "text,label\nx,a\ny,b\nz,\"['a', 'b']\"\n"}, {}, "line 4 has several labels"),
+        ({"a.csv": "text,label\nx,a\ny,B\nz,a|b\n"}, {}, r"line 4 has several labels \(a\|b\)"),
+        ({"a.jsonl": '{"text": ' + "[" * 10**5}, {}, "line 1: not a JSON object"),
+        ({"a.xlsx": as_workbook(A=[["text"]], B=[["text"]])}, {}, r"sheets A, B: name one in data\.sheet"),
+        ({"a.xlsx": as_workbook(Data=[["text"]])}, {"sheet": "data"}, "Did you mean Data"),
+        ({"a.xlsx": as_workbook(A=[[], ["text", "label"], ["x", "a", "b"]])}, {}, "a.xlsx, row 3: 3 cells"),
+        ({"a.xlsx": "text,label"}, {}, "Can't read a.xlsx"),
         ({"a.txt": "just text\nand more of it\n"}, {}, "has no labels"),
         ({"a.conllu": CONLLU}, {}, "bilstm/tag"),
         ({"a.conll": "a O\nb c O\n"}, {"task": "tag"}, "line 2: expected 2 columns"),
@@ -268,3 +309,26 @@ def test_folds_share_out_every_class_and_are_kept_from_training_and_validation(c
         assert sorted(int(tokens[1]) for part in parts for tokens, _ in part) == list(range(60))
         left_out += [int(tokens[1]) for tokens, _ in data.benchmarks["fold"]]
     assert sorted(left_out) == list(range(60))
+
+
+def test_spellings_of_a_class_are_one_in_training_and_in_test_data(tmp_path):
+    train = 'text,label\na,very good\nb,Very\u00a0 good\nc,very good\nd,1.0\ne,1.0\nf,1\ng,"Food, drink"\n'
+    test = "text,label\nx,1\ny,\uff36ERY GOOD\u200b\n"
+    data = LabelledDataModule(write(tmp_path / "data", {"train.csv": train, "test.csv": test}), holdout=0)
+    assert (data.shape["classes"], data.shape["class_counts"]) == (["1.0", "Food, drink", "very good"], [3, 1, 3])
+    assert [label for _, label in data.benchmarks["test"]] == ["1.0", "very good"]
+
+
+def test_an_archive_writes_nothing(tmp_path):
+    files = {"../../escaped/a.txt": b"x", "/tmp/escaped/b.txt": b"y"} | CLASS_FOLDERS
+    for name, content in {"a.zip": as_zip(files), "a.tgz": as_tar(files)}.items():
+        assert LabelledDataModule(write(tmp_path / "deep" / "data", {name: content}), holdout=0).count
+    assert not list(tmp_path.parent.glob("**/escaped"))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "pos/a.txt"])
+def test_a_row_past_the_limit_is_refused_before_it_is_read_whole(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("data_modules.text.files.LONGEST_ROW", 100)
+    write(tmp_path / "data", {name: "\n" + "x" * 200})
+    with pytest.raises(DataError, match="line 2 has over 100 characters"):
+        LabelledDataModule(tmp_path / "data").prepare_data()

@@ -8,8 +8,10 @@ import datasets
 import pytest
 import torch
 
-from data_modules.errors import DataError
+from data_modules.errors import BrokenOffError, DataError
 from data_modules.images.module import ImageDataModule
+from data_modules.remote import fetch
+from data_modules.text.corpus import CorpusDataModule
 from pipelines.run import Run
 from tests.helpers import numbers, pictures, png, take, tercet, tercet_json, web_server, write_folder, write_parquet
 
@@ -160,3 +162,34 @@ def test_a_hub_data_set_brings_its_splits_and_the_names_of_its_classes(tmp_path)
         result = tercet_json("train", *layers, **at(server))
     assert result["data"] == {"train": 12, "val": 3, "test": 0}
     assert "best_val/class/pos/f1" in result["metrics"]
+
+
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize("name", ["x.tar", "x.zip", "x.txt"])
+def test_a_stream_that_breaks_off_is_tried_again_and_then_fails_resumably(name, cache, tmp_path, monkeypatch):
+    monkeypatch.setattr("data_modules.remote.PAUSES", (0, 0))
+    content, faults = b"a b\n" * 500 if name == "x.txt" else packed(tmp_path, name[2:]), []
+
+    def read(server):
+        if name == "x.txt":
+            return CorpusDataModule(f"{server}/{name}", cache=cache).count == 1000
+        data = ImageDataModule(f"{server}/{name}", batch_size=12, cache=cache)
+        return set(numbers(torch.cat(take(data, 9)))) == set(range(12))
+
+    with web_server(lambda _: versioned(content), ranges=True, breaks=lambda: faults and faults.pop()) as server:
+        faults[:] = [True] * 100
+        with pytest.raises(BrokenOffError, match=r"broke off 3 times.*tercet resume"):
+            read(server)
+        faults[:] = [True] * 3  # the first is the request for the headers
+        assert read(server)
+        assert not faults
+
+
+def test_a_download_goes_on_from_where_it_broke_off(home, monkeypatch):
+    monkeypatch.setattr("data_modules.remote.PAUSES", (0,))
+    content, faults = os.urandom(5 * 2**20), [False, False, True, True, True]
+    with web_server(lambda _: versioned(content), ranges=True, breaks=faults.pop) as server:
+        with pytest.raises(BrokenOffError):
+            fetch(f"{server}/x.zip", download=True)
+        assert next(home.glob("cache/downloads/*.part")).stat().st_size > 2**21
+        assert Path(fetch(f"{server}/x.zip", download=True)[1]).read_bytes() == content

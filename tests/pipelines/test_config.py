@@ -92,3 +92,22 @@ def test_every_preset_trains(preset, tmp_path):
 def test_settings_and_help_need_no_heavy_import():
     code = "import sys, pipelines.cli, pipelines.training; print({'torch', 'mlflow', 'datasets'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+
+
+LAUGHS = "a0: &a0 {x: 1, y: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{x: *a{n}, y: *a{n}}}\n" for n in range(25))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: " + "[" * 5000, "nested over 32 deep"),
+        ("a: &a {b: *a}", "contains itself"),
+        (LAUGHS, "unfolds to over"),
+        ("# " + "x" * 10**6, "over 1,000,000 bytes"),
+    ],
+    ids=range(4),
+)
+def test_a_file_past_the_limits_is_refused(tmp_path, text, message):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(pipelines.UsageError, match=message):
+        pipelines.load_config("gan/quick", tmp_path / "a.yaml")

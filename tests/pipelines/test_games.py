@@ -68,3 +68,15 @@ def test_a_bad_table_is_named(tmp_path, content, cause):
     (tmp_path / "game.yaml").write_text(json.dumps(content))
     with pytest.raises(pipelines.UsageError, match=cause):
         pipelines.game(tmp_path / "game.yaml")
+
+
+@pytest.mark.parametrize("disaster", [-1e3, -1e6])
+def test_one_disastrous_payoff_changes_no_verdict(disaster):
+    dilemma = np.array([[-1, disaster], [0, -2]])
+    assert solve(dilemma, dilemma.T).equilibria == [([0, 1], [0, 1])]
+    for seed in range(20):
+        a, b = np.random.default_rng(seed).normal(size=(2, 3, 3))
+        a[0, 0] = b[1, 2] = disaster
+        found = solve(a, b).equilibria
+        assert len(found) % 2 == 1
+        assert all((a @ y).max() - x @ a @ y < 1e-4 and (x @ b).max() - x @ b @ y < 1e-4 for x, y in found)

@@ -1,4 +1,6 @@
 import json
+import pickle
+import shutil
 
 import mlflow.pyfunc
 import numpy as np
@@ -145,3 +147,27 @@ def test_a_run_from_before_scores_opens_and_resumes(tmp_path):
         torch.save(old, path)
     assert np.array_equal(pipelines.sample(run.id, 2), drawn)
     assert pipelines.resume(run.id, "trainer.max_steps=6").weights_sha256 == whole.weights_sha256
+
+
+@pytest.mark.parametrize("kind", ["zip", "npz"])
+def test_one_file_with_both_splits_is_scored_on_its_test_images(kind, tmp_path):
+    train, test = pictures(20), pictures(7, seed=1) // 2
+    np.savez(both := tmp_path / "both.npz", x_train=train, x_test=test)
+    write_folder(tmp_path / "both" / "train", train)
+    alone = write_folder(tmp_path / "both" / "test", test)
+    both = both if kind == "npz" else shutil.make_archive(tmp_path / "both", "zip", tmp_path / "both")
+    result = pipelines.train(*tiny("gan", tmp_path, f"data.train={both}", f"data.test={both}", "trainer.max_steps=2"))
+    assert result.data == {"train": 20, "val": 0, "test": 7}
+    assert result.metrics["test/fd_random"] == pipelines.evaluate(result.run_id, f"data.test={alone}")["test/fd_random"]
+
+
+def test_evaluate_follows_moved_training_images_and_refuses_others(tmp_path):
+    result = pipelines.train(*tiny("gan", tmp_path, "trainer.max_steps=2"))
+    moved = (tmp_path / "images.npy").rename(tmp_path / "moved.npy")
+    np.save(tmp_path / "images.npy", pictures(9))
+    with pytest.raises(pipelines.UsageError, match="isn't the data that run"):
+        pipelines.evaluate(result.run_id)
+    assert (
+        pipelines.evaluate(result.run_id, f"data.train={moved}")["eval/fd_random"] == result.metrics["eval/fd_random"]
+    )
+    assert np.array_equal(pickle.loads(pickle.dumps(gan := pipelines.load(result.run_id))).sample([0]), gan.sample([0]))

@@ -1,0 +1,109 @@
+import csv
+import io
+import json
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_modules.errors import DataError
+from data_modules.text import vector_files
+from data_modules.text.delimited import open_csv, open_sheet
+from data_modules.text.files import as_text
+from data_modules.text.output import write_csv, write_json_lines
+from data_modules.text.tokenizer import Tokenizer, sentence_tokens
+
+
+def cells(name, content):
+    with as_text(name, io.BytesIO(content.encode() if isinstance(content, str) else content), None) as text:
+        sheet = open_sheet(name, text, None)
+        return [tuple(row.values()) for _, row in sheet.rows(sheet.columns)]
+
+
+def tables(alphabet):
+    return st.lists(st.tuples(*[st.text(alphabet).map(lambda cell: f"{cell}x{cell[::-1]}")] * 2), max_size=5)
+
+
+@given(
+    tables('a,;\t"\n é\x85'),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_what_a_csv_writer_writes_comes_back(rows, delimiter, quoting, encoding, line_end):
+    csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=quoting, lineterminator="\n").writerows(
+        [("text", "label"), *rows]
+    )
+    assert cells("a.csv", text.getvalue().replace("\n", line_end).encode(encoding)) == rows
+
+
+@given(tables('a ",').filter(lambda rows: '""' not in str(rows)))
+def test_bare_quotes_in_tsv_stay_text(rows):
+    assert cells("a.tsv", "".join(f"{a}\t{b}\n" for a, b in [("text", "label"), *rows])) == rows
+
+
+def test_a_tsv_cell_with_line_breaks_beside_bare_quotes():
+    found = cells("a.tsv", 'label\ttext\na\t"opens\nb\t"one\n\ntwo"\nc\tcloses"\n')
+    assert found == [("a", '"opens'), ("b", "one\n\ntwo"), ("c", 'closes"')]
+
+
+def test_a_blank_line_in_a_single_column_is_a_row():
+    assert cells("a.csv", "text\na, b\n\nc\n\n") == [("a, b",), ("",), ("c",)]
+
+
+@pytest.mark.parametrize(
+    "text", ["café naïve résumé", "it\u2019s “great”…", "Größe", "mañana ¿qué?", "£5 or €6", "5° ½"]
+)
+@pytest.mark.parametrize("others", [0, 500])
+def test_windows_1252_with_few_accents(text, others):
+    assert cells("a.csv", ("text\n" + "a good film\n" * others + text).encode("cp1252"))[-1] == (text,)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Это был очень хороший фильм", "cp1251"), ("この映画はとても面白かった", "cp932")]
+)
+def test_other_scripts_in_their_code_pages(text, encoding):
+    assert cells("a.csv", ("text\n" + f"{text}\n" * 5).encode(encoding))[0] == (text,)
+
+
+@given(st.text('text,label;\t"\n a'), st.booleans())
+def test_any_text_is_a_table_or_a_clear_error(text, tabbed):
+    try:
+        sheet = open_csv("a.csv", io.StringIO(text), tabbed, None)
+        rows = list(sheet.rows(sheet.columns))
+    except DataError as error:
+        assert "a.csv" in str(error)  # noqa: PT017
+    else:
+        assert all(list(row) == sheet.columns for _, row in rows)
+
+
+@given(st.lists(st.text(), max_size=4))
+def test_output_keeps_a_row_a_line_and_starts_no_formula(texts):
+    rows = [{"text": text, "number": 1} for text in texts]
+    write_json_lines(lines := io.StringIO(), [rows])
+    assert list(map(json.loads, lines.getvalue().splitlines())) == rows
+    write_csv(table := io.StringIO(newline=""), [[{"text": f"={text}"} for text in texts]])
+    assert [row["text"] for row in csv.DictReader(io.StringIO(table.getvalue(), newline=""))] == [
+        f"'={t}" for t in texts
+    ]
+
+
+@given(st.text("aéÉñüά한글がベ👍🏽 .'"))
+def test_tokens_are_the_same_for_composed_and_decomposed_text(text):
+    for tokenize in (Tokenizer(), Tokenizer("spaces"), sentence_tokens):
+        assert tokenize(unicodedata.normalize("NFD", text)) == tokenize(text)
+
+
+@given(
+    st.dictionaries(st.text("aé好.\u00a0#", min_size=1), st.tuples(*[st.floats(-9, 9, width=32)] * 2), min_size=1),
+    st.sampled_from(["txt", "bin"]),
+)
+def test_vector_files_round_trip(tmp_path_factory, table, suffix):
+    path = tmp_path_factory.mktemp("vectors") / f"a.{suffix}"
+    with path.open("wb") as file:
+        vector_files.write(file, list(table), np.float32(list(table.values())), suffix == "bin")
+    words, vectors = vector_files.read(str(path))
+    assert dict(zip(words, map(tuple, vectors.tolist()), strict=True)) == table
