@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -75,6 +76,11 @@ class DataModule(LightningDataModule):
         return {}
 
     @property
+    def final_benchmarks(self) -> dict[str, Any]:
+        """Those that a run's last validation hasn't scored already."""
+        return self.benchmarks
+
+    @property
     def validation(self) -> dict[str, Any]:
         """What the model's `validate` is given as training goes on."""
         return {}
@@ -83,6 +89,7 @@ class DataModule(LightningDataModule):
         """The default steps between validations, in a run of `steps`."""
         return max(100, steps // 20)
 
+    @cached_property
     def notices(self) -> list[str]:
         """What the user should know of the prepared data."""
         return []

@@ -1,8 +1,14 @@
 import torch
-from torch import Tensor
+from torch import nn
 
 
-@torch.no_grad()
-def follow(averaged: list[Tensor], weights: list[Tensor], step: int, decay: float) -> None:
-    """Moves a running average after a step. It starts short, so that the random first weights are soon forgotten."""
-    torch._foreach_lerp_(averaged, weights, 1 - min(decay, step / (step + 10)))
+class Average:
+    """Keeps one network's weights a running average of another's."""
+
+    def __init__(self, averaged: nn.Module, trained: nn.Module, decay: float) -> None:
+        self._averaged, self._trained, self._decay = list(averaged.parameters()), list(trained.parameters()), decay
+
+    @torch.no_grad()
+    def follow(self, step: int) -> None:
+        """It spans about a tenth of the steps so far, until `decay` limits it, so the first weights soon fade."""
+        torch._foreach_lerp_(self._averaged, self._trained, 1 - min(self._decay, step / (step + 10)))  # type: ignore[arg-type]

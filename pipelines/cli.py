@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -64,8 +65,6 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a pipeline's stages and sweeps, reusing what has finished."""
-    from dataclasses import asdict
-
     from pipelines import display
 
     result = pipelines.run_pipeline(pipeline, *overrides or [])
@@ -82,8 +81,6 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Show the settings in which runs differ, and their scores' mean and standard deviation over seeds."""
-    from dataclasses import asdict
-
     from data_modules.console import say
 
     found = pipelines.compare(*runs, port=port)
@@ -133,8 +130,6 @@ def equilibrium(
     as_json: AsJson = False,
 ) -> None:
     """Play a GAN's saved generators against its saved discriminators."""
-    from dataclasses import asdict
-
     from pipelines import display
 
     found = pipelines.equilibrium(run, *overrides or [], count=count)
@@ -147,8 +142,6 @@ def game(
     as_json: AsJson = False,
 ) -> None:
     """Find the equilibria of a two-player game, and each player's maximin and minimax."""
-    from dataclasses import asdict
-
     from pipelines import display
 
     found = pipelines.game(file)
@@ -177,8 +170,6 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show which words a BiLSTM attends to."""
-    from dataclasses import asdict
-
     from pipelines import explanations
 
     found = pipelines.explain(run, text, out)
@@ -270,8 +261,6 @@ def job(run: str) -> None:
 
 
 def _finish(result: "Result | None", as_json: bool) -> None:
-    from dataclasses import asdict
-
     from data_modules.console import say
     from pipelines import display
 

@@ -42,8 +42,8 @@ def fit(config: Config, data: DataModule, stop: StopRequest, run: Run | None, ch
         step = trainer.global_step
         finished = step >= steps or model.converged
         evaluator.draw(model, step, newest=True, final=finished)
-        if finished and data.benchmarks is not data.validation and data.benchmarks:
-            evaluator.record(model.to(trainer.strategy.root_device).score(data.benchmarks), step)
+        if finished and data.final_benchmarks:
+            evaluator.record(model.to(trainer.strategy.root_device).score(data.final_benchmarks), step)
         if run:
             if model.converged and step < steps:
                 say(f"Stopped early at step {step}: the validation score no longer improves.")

@@ -60,7 +60,7 @@ def prepare(config: Config) -> tuple[Config, "DataModule"]:
         raise UsageError(reason)
     if config.trainer.max_epochs:
         data.steps_in(config.trainer.max_epochs)
-    _ = data.notices(), pretrained.arguments(config)  # so that their faults are found before any run exists
+    _ = data.notices, pretrained.entry(config)  # so that their faults are found before any run exists
     return config.changed("data", revision=data.source.revision or config.data.revision), data
 
 
@@ -83,7 +83,7 @@ def live(config: Config, run: Run | None = None, original: Run | None = None) ->
             _train(config, data, stop, None, checkpoint)
             return None
 
-        for notice in data.notices():
+        for notice in data.notices:
             say(notice)
         run = run or create_run(config, store, original)
         stack.enter_context(run.held())
@@ -157,7 +157,7 @@ def _record_start(run: Run, config: Config, data: "DataModule") -> None:
         run.log("params", params={key: str(value) for key, value in flatten(settings).items() if value is not None})
         run.log_artifact("provenance.json", json.dumps(now, indent=2))
         run.log_tags(flatten({part: now[part] for part in ("data", "code", "hardware")}, "tercet."))
-        if notices := data.notices():
+        if notices := data.notices:
             run.log_artifact("data-notices.txt", "\n".join(map(redact, notices)) + "\n")
         run.update(provenance=now)
     else:

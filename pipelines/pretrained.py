@@ -4,9 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from data_modules import sources
 from data_modules.cache import cached, digest
 from data_modules.console import say
 from data_modules.paths import check, expanded
+from data_modules.text import vector_files
 from pipelines import catalog
 from pipelines.errors import UsageError
 from pipelines.settings import Config
@@ -36,26 +40,26 @@ def is_a_run(config: Config) -> bool:
 
 
 def fingerprint(config: Config) -> str | None:
-    from data_modules import sources
-
     return (path := _file(config)) and sources.fingerprint({"vectors": path})
+
+
+def entry(config: Config) -> Path | None:
+    """The cache's copy of the vectors."""
+
+    def write(folder: Path) -> None:
+        say(f"Reading the vectors in {path}")
+        words, vectors = vector_files.read(str(path))
+        (folder / "words.json").write_text(json.dumps(words))
+        np.save(folder / "vectors.npy", vectors)
+
+    path = _file(config)
+    return cached("vectors", digest(CACHE_FORMAT, fingerprint(config), Path(path).suffixes), write) if path else None
 
 
 def arguments(config: Config) -> dict[str, Any]:
     """What the model's constructor is given."""
-    if not (path := _file(config)):
+    if not (folder := entry(config)):
         return {}
-    import numpy as np
-
-    from data_modules.text import vector_files
-
-    def write(folder: Path) -> None:
-        say(f"Reading the vectors in {path}")
-        words, vectors = vector_files.read(path)
-        (folder / "words.json").write_text(json.dumps(words))
-        np.save(folder / "vectors.npy", vectors)
-
-    folder = cached("vectors", digest(CACHE_FORMAT, fingerprint(config), Path(path).suffixes), write)
     return {"pretrained": (json.loads((folder / "words.json").read_bytes()), np.load(folder / "vectors.npy", "r"))}
 
 

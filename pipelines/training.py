@@ -35,7 +35,7 @@ def train(*layers: Layer) -> Result | None:
 def resume(run: str, *overrides: Layer) -> Result | None:
     """Continues a run from its newest checkpoint."""
     found = catalog.find(run, here_only=True)
-    config = _continued(found, overrides)
+    config, changed = _continued(found, overrides)
     if devices.leads(config) and catalog.is_alive(found):
         raise UsageError(
             f"Run {found.id} is still alive{', or queued' if found.record.job else ''}: stop it first, or wait."
@@ -47,7 +47,7 @@ def resume(run: str, *overrides: Layer) -> Result | None:
             return found.result()
     if found.record.outcome and not found.checkpoint.exists():
         raise UsageError(f"{found.checkpoint} is gone, so the run can't go on: restore it, or start a new run.")
-    if devices.leads(config) and not all(map(INCIDENTAL.fullmatch, overridden(found.record.config, overrides)[1])):
+    if devices.leads(config) and not all(map(INCIDENTAL.fullmatch, changed)):
         found.update(recipe=None)  # it is no longer what its pipeline asks for
     if not config.cluster:
         return life.live(config, found)
@@ -63,14 +63,14 @@ def reproduce(run: str, *overrides: Layer) -> Result | None:
     original = catalog.find(run)
     if original.record.status != "FINISHED":
         raise UsageError(f"Run {original.id} hasn't finished, so it has no weights to compare with: resume it first.")
-    config = _continued(original, overrides)
+    config, _ = _continued(original, overrides)
     return _start(config.model_copy(update={"name": f"{config.name}-reproduced"}), original)
 
 
 def prepare(*layers: Layer) -> dict[str, Any]:
     """Fetches and caches the data, without touching a GPU."""
     _, data = life.prepare(_checked(load_config(*layers)))
-    for notice in data.notices():
+    for notice in data.notices:
         say(notice)
     return {"data": data.summary().examples, "fingerprint": data.fingerprint}
 
@@ -110,7 +110,8 @@ def _checked(config: Config) -> Config:
     return pretrained.located(config.model_copy(update={"name": config.name or config.kind} | located))
 
 
-def _continued(run: Run, overrides: tuple[Layer, ...]) -> Config:
+def _continued(run: Run, overrides: tuple[Layer, ...]) -> tuple[Config, list[str]]:
+    """The run's settings with the overrides, and the keys that those change."""
     config, changed = overridden(run.record.config, overrides)
     moved = "trainer.accelerator" in changed
     for key in changed:
@@ -120,4 +121,5 @@ def _continued(run: Run, overrides: tuple[Layer, ...]) -> Config:
             )
     # What was settled for the earlier devices is settled again for new ones.
     stale = ["precision", "threads", "devices"] if moved else ["threads"] if "trainer.devices" in changed else []
-    return _checked(config.changed("trainer", **{name: None for name in stale if f"trainer.{name}" not in changed}))
+    unsettled = {name: None for name in stale if f"trainer.{name}" not in changed}
+    return _checked(config.changed("trainer", **unsettled)), list(changed)

@@ -75,6 +75,7 @@ class LabelledDataModule(DataModule):
         counts = {name: sum(getattr(each, name) for each in tallies.values()) for name in ("skipped", "truncated")}
         return Summary({split: each.examples for split, each in tallies.items()}, reasons, counts)
 
+    @cached_property
     def notices(self) -> list[str]:
         return notices.of_all(self._entries, self.settings)
 

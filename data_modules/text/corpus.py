@@ -57,6 +57,10 @@ class CorpusDataModule(DataModule):
         return [*super().fingerprints(), digest(self.benchmarks)]
 
     @property
+    def final_benchmarks(self) -> dict[str, Any]:
+        return {}
+
+    @property
     def validation(self) -> dict[str, Any]:
         return self.benchmarks
 

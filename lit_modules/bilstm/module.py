@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lit_modules.averaging import follow
+from lit_modules.averaging import Average
 from lit_modules.base import Model
 from lit_modules.bilstm.attention import StructuredAttention, overlap
 from lit_modules.bilstm.lexicon import PADDING, Lexicon
@@ -110,8 +110,7 @@ class BiLSTM(Model):
         self._targets = self._target_table().to(self.device)
         self._noise = torch.Generator(self.device)
         self._learn = self.runner(self.learn, self._noise)
-        self._averaged_pairs: tuple[list[Tensor], list[Tensor]]
-        self._averaged_pairs = list(self.averaged.parameters()), list(self.network.parameters())
+        self._average = Average(self.averaged, self.network, self.settings.average_decay)
 
     def on_train_end(self) -> None:
         del self._learn, self._noise  # frees the graphs' memory
@@ -119,7 +118,7 @@ class BiLSTM(Model):
     def train_on(self, batch: Sequence[Tensor]) -> Metrics:
         self._noise.manual_seed(seed_for(self.seed, "dropout", self.global_step, self.global_rank))
         metrics = self._learn(*batch)
-        follow(*self._averaged_pairs, self.global_step, self.settings.average_decay)
+        self._average.follow(self.global_step)
         return metrics
 
     def learn(self, words: Tensor, labels: Tensor) -> Stretches:

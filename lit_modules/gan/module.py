@@ -9,7 +9,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from lit_modules.averaging import follow
+from lit_modules.averaging import Average
 from lit_modules.base import Model
 from lit_modules.capture import Metrics, Stretches
 from lit_modules.gan import networks
@@ -72,8 +72,7 @@ class GAN(Model):
             if not self.settings.gamma:  # a compiled network has no second derivative
                 self.discriminator.compile(dynamic=False)
         self._player = cache(lambda *moves: self.runner(partial(self.play, *moves)))
-        self._averaged_pairs: tuple[list[Tensor], list[Tensor]]
-        self._averaged_pairs = list(self.averaged.parameters()), list(self.generator.parameters())
+        self._average = Average(self.averaged, self.generator, self.settings.average_decay)
 
     def on_train_end(self) -> None:
         del self._player  # frees the graphs' memory
@@ -84,7 +83,7 @@ class GAN(Model):
         penalised = bool(settings.gamma) and step % settings.penalty_every == 0
         random = seeded(self.seed, "noise", step, self.global_rank, device=self.device)
         metrics = self._player(g_moves, penalised)(*self.deal(batch, random))
-        follow(*self._averaged_pairs, step, settings.average_decay)
+        self._average.follow(self.global_step)
         return metrics
 
     def deal(self, batch: Batch, random: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:

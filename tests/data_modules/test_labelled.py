@@ -219,7 +219,7 @@ def test_tokens_lose_nothing_but_spaces(text):
 def test_bad_data_is_named(files, settings, message, tmp_path):
     data = LabelledDataModule(write(tmp_path / "data", files), **settings)
     with pytest.raises(DataError, match=message):
-        data.notices()
+        _ = data.notices
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -260,7 +260,7 @@ def test_all_that_befalls_the_data_is_reported(tmp_path):
     assert data.summary().counts == {"skipped": 2, "truncated": 1}
     assert data.summary().skipped == {"train.csv, line 6": "it has no text", "train.csv, line 7": "it has no label"}
     for notice in ("1 of 4 train texts are truncated", "test labels maybe", "1 of the test texts are also training"):
-        assert notice in "\n".join(data.notices())
+        assert notice in "\n".join(data.notices)
 
 
 def test_truncation_spares_the_entities(tmp_path):
