@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
-from benchmarks.racing import DEVICE
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 class PackedLSTM(nn.LSTM):

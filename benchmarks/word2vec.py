@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import typer
 from gensim.models import KeyedVectors, Word2Vec
 
 import pipelines
+from benchmarks.racing import scratch_home
 from benchmarks.word2vec_peer import SETTINGS
 from data_modules.console import console
 from data_modules.text import benchmarks
@@ -106,10 +106,7 @@ def main(corpus: str = "", word_tests: str = "", epochs: int = 2, dims: str = "1
     """--corpus is a folder of text files. --only takes some of: skip-gram,CBOW,hierarchical,whole."""
     console.quiet = True
     tests, chosen = benchmarks.read(word_tests) if word_tests else {}, only.split(",") if only else [*VARIANTS, "whole"]
-    with tempfile.TemporaryDirectory() as folder:
-        for name in ("MLFLOW_TRACKING_URI", "TERCET_CACHE"):
-            os.environ.pop(name, None)
-        os.environ["TERCET_HOME"], scratch = folder, Path(folder)
+    with scratch_home() as scratch:
         if not corpus:
             (scratch / "corpus").mkdir()
             write_tokens("embedded://docstrings", scratch / "corpus" / "docstrings.txt")

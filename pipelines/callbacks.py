@@ -1,12 +1,9 @@
-"""What happens between steps: saving, stopping, pictures and progress."""
+"""What happens between steps: timing, scores, pictures and progress."""
 
 import re
 import time
-from pathlib import Path
 from typing import Any
 
-import torch
-import torch.distributed as dist
 from lightning import Callback, LightningModule, Trainer
 from rich import progress
 
@@ -15,37 +12,8 @@ from data_modules.console import console, say
 from lit_modules.base import Model
 from pipelines import checkpoints
 from pipelines.run import Run
-from pipelines.signals import StopRequest
 
-SAVE_SECONDS = 60
 HEADLINE = re.compile(r"val/(f1|fid|fd_.*)")
-
-
-class Saver(Callback):
-    """Saves when it is due, at the end, when the model has converged, and when any rank is asked to stop."""
-
-    def __init__(self, path: Path, every: int | None, stop: StopRequest) -> None:
-        self.path, self.every, self.stop = path, every, stop
-
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        trainer.should_stop = module.converged  # a run may have died between its last step and its results
-        self._due_at = time.monotonic() + SAVE_SECONDS
-        # Agreeing on the host keeps the GPU's queue full.
-        self._hosts = dist.new_group(backend="gloo") if trainer.world_size > 1 else None
-
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        step = trainer.global_step
-        due = step % self.every == 0 if self.every else time.monotonic() > self._due_at
-        stop = self.stop.made or module.converged
-        if self._hosts:
-            votes = torch.tensor([stop, due], dtype=torch.int32)
-            dist.all_reduce(votes, group=self._hosts)
-            stop, due = votes.bool().tolist()
-        if stop or due or step == trainer.max_steps:
-            began = time.monotonic()
-            trainer.save_checkpoint(self.path, weights_only=False)
-            self._due_at = began + max(SAVE_SECONDS, 25 * (time.monotonic() - began))  # a large model saves less often
-        trainer.should_stop = stop
 
 
 class Clock(Callback):

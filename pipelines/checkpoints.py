@@ -1,19 +1,19 @@
 """Checkpoints: Lightning's format, written atomically, versioned, and never unpickled beyond plain values."""
 
 import hashlib
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import torch
-from lightning.pytorch.plugins import CheckpointIO
 
 from data_modules.cache import atomic_file
-from lit_modules.base import Model
-from pipelines.errors import RunError, UsageError
+from pipelines.errors import UsageError
 from pipelines.kinds import KINDS
 from pipelines.run import Run
+
+if TYPE_CHECKING:
+    from lit_modules.base import Model
 
 FORMAT = 1
 WEIGHTS = "model/weights.ckpt"  # the artifact with the final weights
@@ -38,7 +38,7 @@ def read(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-def load_model(kind: str, path: Path) -> Model:
+def load_model(kind: str, path: Path) -> "Model":
     checkpoint = read(path)
     model = KINDS[kind].model.module()(**checkpoint["hyper_parameters"])
     model.load_state_dict(checkpoint["state_dict"])
@@ -73,38 +73,3 @@ def snapshots(run: Run) -> dict[int, Path]:
 
 def _by_step(folder: Path) -> dict[int, Path]:
     return {int(path.stem.removeprefix("step-")): path for path in sorted(folder.glob("step-*[0-9].ckpt"))}
-
-
-def _twin(path: Path, other: Path) -> None:
-    try:
-        other.hardlink_to(path)
-    except OSError:  # some file systems have no links
-        with path.open("rb") as original, atomic_file(other) as copy:
-            shutil.copyfileobj(original, copy)
-
-
-class AtomicCheckpoints(CheckpointIO):
-    """Beside each checkpoint, keeps the newest `keep` under the names of their steps."""
-
-    def __init__(self, keep: int) -> None:
-        self.keep = keep
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        path = Path(path)
-        try:
-            for abandoned in path.parent.glob(".*.partial"):
-                abandoned.unlink()
-            with atomic_file(path) as file:
-                write(checkpoint, file)
-            if self.keep:
-                _twin(path, path.with_name(f"step-{checkpoint['global_step']:09}.ckpt"))
-            for old in sorted(path.parent.glob("step-*.ckpt"), reverse=True)[self.keep :]:
-                old.unlink()
-        except OSError as error:
-            raise RunError(f"Can't save a checkpoint in {path.parent}: {error.strerror}.") from None
-
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
-        return read(Path(path))
-
-    def remove_checkpoint(self, path: Any) -> None:
-        Path(path).unlink()

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from data_modules.console import say
 from data_modules.labelled.examples import Tally
 from data_modules.labelled.formats import Record
@@ -14,27 +16,32 @@ from pipelines.explanations import Explanation
 if TYPE_CHECKING:
     from lit_modules.bilstm.ensemble import Ensemble
     from lit_modules.bilstm.module import BiLSTM
+    from lit_modules.bilstm.prediction import Trained
 
 
 @dataclass
 class Classifier:
-    model: "BiLSTM | Ensemble"
+    model: "BiLSTM | Trained | Ensemble"
     settings: LabelledSettings
     tally: Tally = field(default_factory=Tally)
 
     def tokens(self, record: Record) -> list[str]:
-        return self.tally.tokens(record._replace(label=None), self.settings)
+        return self.tally.tokens(record._replace(label=None) if record.label else record, self.settings)
 
     def answer(self, records: list[Record]) -> list[Row]:
-        texts, classes, rows = list(map(self.tokens, records)), self.model.classes, []
-        for record, tokens, (probabilities, _) in zip(records, texts, self.model.predict(texts), strict=True):
-            labels = [classes[best] for best in probabilities.argmax(1).tolist()]
-            if self.settings.task == "tag":
-                rows.append(_beside(record.cells, {"tokens": tokens, "tags": labels}))
-            else:
-                rounded = dict(zip(classes, probabilities[0].astype(float).round(6).tolist(), strict=True))
-                rows.append(_beside(record.cells, {"label": labels[0], "probabilities": rounded}))
-        return rows
+        texts, classes = list(map(self.tokens, records)), self.model.classes
+        found = [probabilities for probabilities, _ in self.model.predict(texts)]
+        answers: list[Row]
+        if self.settings.task == "tag":
+            tags = ([classes[best] for best in each.argmax(1).tolist()] for each in found)
+            answers = [{"tokens": tokens, "tags": own} for tokens, own in zip(texts, tags, strict=True)]
+        else:
+            table = np.concatenate([np.empty((0, len(classes))), *found])
+            answers = [
+                {"label": classes[best], "probabilities": dict(zip(classes, row, strict=True))}
+                for best, row in zip(table.argmax(1).tolist(), table.round(6).tolist(), strict=True)
+            ]
+        return [_beside(record.cells, answer) for record, answer in zip(records, answers, strict=True)]
 
     def explain(self, texts: list[list[str]]) -> Iterator[Explanation]:
         model: Any = self.model  # and no ensemble, whose members each look elsewhere
@@ -57,6 +64,8 @@ def _beside(cells: Row, answer: Row) -> Row:
         name = f"input_{column}"
         return renamed(name) if name in cells else name
 
+    if answer.keys().isdisjoint(cells):
+        return cells | answer
     if cells.get("tokens") == answer.get("tokens", ...):
         cells = {column: value for column, value in cells.items() if column != "tokens"}
     return {renamed(column) if column in answer else column: value for column, value in cells.items()} | answer

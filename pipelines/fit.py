@@ -13,10 +13,11 @@ from data_modules.base import DataModule
 from data_modules.console import say
 from lit_modules.base import Model
 from pipelines import checkpoints, pretrained
-from pipelines.callbacks import Clock, Evaluator, Progress, Saver
+from pipelines.callbacks import Clock, Evaluator, Progress
 from pipelines.errors import UsageError
 from pipelines.kinds import KINDS
 from pipelines.run import Run
+from pipelines.saving import Saver
 from pipelines.settings import Config
 from pipelines.signals import StopRequest
 from pipelines.trainer import trainer_for

@@ -15,7 +15,7 @@ from lit_modules.word2vec.settings import Word2VecSettings
 class Kind(NamedTuple):
     data: type[DataSettings]
     model: type[ModelSettings]
-    served: str  # "module:class" that answers for its MLflow model
+    served: str | None = None  # "module:class" that answers for its MLflow model
     artifacts: str | None = None  # "module:function" that logs a finished run's further files, given it, model and data
     deterministic: bool = True  # the default
 

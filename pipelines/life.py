@@ -17,6 +17,7 @@ from pipelines import catalog, devices, pretrained, provenance
 from pipelines.config import as_yaml, flatten, for_the_record
 from pipelines.courier import delivering, sampling_the_machine
 from pipelines.errors import FAILURES, RunError, UsageError
+from pipelines.kinds import KINDS
 from pipelines.launch import supervise
 from pipelines.reproduction import compare_with_original
 from pipelines.run import Record, Result, Run, make_home
@@ -93,7 +94,7 @@ def live(config: Config, run: Run | None = None, original: Run | None = None) ->
         with _status_kept(run):
             with sampling_the_machine(run, config.trainer.accelerator == "cuda"):
                 finished = _train(config, data, stop, run, run.checkpoint if run.checkpoint.exists() else None)
-            if finished:
+            if finished and KINDS[config.kind].served:
                 from pipelines.serving import log_model
 
                 log_model(run, config, data.shape)

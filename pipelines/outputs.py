@@ -70,16 +70,21 @@ def load_all(runs: list[Run]) -> Any:
     return ensemble
 
 
-def _load(found: Run) -> "Model":
+def weights_file(run: Run) -> Path:
+    from pipelines.checkpoints import WEIGHTS
+
+    if run.record.status == "FINISHED" and (run.artifacts / WEIGHTS).exists():
+        return run.artifacts / WEIGHTS
+    if not run.checkpoint.exists():
+        raise UsageError(f"Run {run.id} has saved no weights yet.")
+    say(f"Run {run.id} is {run.record.status}; using its newest checkpoint.")
+    return run.checkpoint
+
+
+def _load(run: Run) -> "Model":
     from pipelines import checkpoints
 
-    path = found.artifacts / checkpoints.WEIGHTS
-    if found.record.status != "FINISHED" or not path.exists():
-        path = found.checkpoint
-        if not path.exists():
-            raise UsageError(f"Run {found.id} has saved no weights yet.")
-        say(f"Run {found.id} is {found.record.status}; using its newest checkpoint.")
-    return checkpoints.load_model(found.record.config["kind"], path)
+    return checkpoints.load_model(run.record.config["kind"], weights_file(run))
 
 
 def on_the_best_device(model: ModelT) -> ModelT:

@@ -142,4 +142,4 @@ def load(folder: str) -> Served:
 
 
 def _served(config: Config) -> type[Served]:
-    return pkgutil.resolve_name(KINDS[config.kind].served)
+    return pkgutil.resolve_name(str(KINDS[config.kind].served))

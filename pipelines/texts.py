@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from data_modules.labelled.formats import Record
 from data_modules.labelled.settings import LabelledSettings
@@ -55,7 +56,7 @@ def explain(run: str, text: str, out: str | Path | None = None) -> Explanation:
     if not text.strip():
         raise UsageError("The text is empty.")
     found = catalog.find(run)
-    settings, model = _settings([found], ()), outputs.load_all([found])
+    settings, model = _settings([found], ()), _model([found])
     classifier = Classifier(model, settings)
     if model.network.attention is None:
         raise UsageError(f"Run {run} has no attention to show: train one with a recurrent encoder and model.attention.")
@@ -71,13 +72,25 @@ def _answers(run: str, texts: Texts, overrides: Iterable[Layer]) -> Iterator[lis
     runs = outputs.members(run)
     settings = _settings(runs, overrides)
     records = _records(texts, settings)
-    classifier = Classifier(outputs.load_all(runs), settings)
+    classifier = Classifier(_model(runs), settings)
 
     def each_group() -> Iterator[list[Row]]:
         yield from map(classifier.answer, _grouped(records, waits=isinstance(texts, str) and texts == "-"))
         classifier.report_truncation()
 
     return each_group()
+
+
+def _model(runs: list[Run]) -> Any:
+    if len(runs) > 1:
+        return outputs.load_all(runs)
+    import torch
+
+    from lit_modules.bilstm.prediction import Trained
+    from pipelines import checkpoints
+
+    stored = checkpoints.read(outputs.weights_file(runs[0]))
+    return Trained.of(stored["hyper_parameters"], stored["state_dict"], "cuda" if torch.cuda.is_available() else "cpu")
 
 
 def _records(texts: Texts, settings: LabelledSettings) -> Iterable[Record]:

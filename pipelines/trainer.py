@@ -20,8 +20,8 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from data_modules.cache import cache_root
 from pipelines import devices
-from pipelines.checkpoints import AtomicCheckpoints
 from pipelines.run import Run
+from pipelines.saving import AtomicCheckpoints
 from pipelines.settings import Config
 
 PATIENCE = timedelta(hours=2)  # another node may still be filling its own cache

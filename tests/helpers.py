@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 import torch
 from lightning import Trainer
 from PIL import Image
@@ -61,10 +62,12 @@ def write_parquet(path, images, labels=None, column="img"):
 
 def write_dinov2(folder):
     """A tiny network of DINOv2's design, stored as the Hub stores it."""
-    from transformers import Dinov2Config, Dinov2Model
+    library = pytest.importorskip("transformers")
 
     torch.manual_seed(0)
-    network = Dinov2Model(Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, patch_size=56))
+    network = library.Dinov2Model(
+        library.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, patch_size=56)
+    )
     network.save_pretrained(folder)
     return network.eval()
 

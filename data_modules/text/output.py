@@ -18,8 +18,12 @@ def write_json_lines(file: TextIO, groups: Iterable[Iterable[Row]]) -> None:
     """Each group of rows is passed on at once, for a reader that waits."""
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     for rows in groups:
-        file.writelines(_UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], encode(row)) + "\n" for row in rows)
+        file.writelines(_escaped(encode(row)) + "\n" for row in rows)
         file.flush()
+
+
+def _escaped(line: str) -> str:
+    return line if line.isascii() else _UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], line)
 
 
 def write_csv(file: TextIO, groups: Iterable[Iterable[Row]]) -> None:

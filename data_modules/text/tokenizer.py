@@ -2,7 +2,7 @@
 
 import unicodedata
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import chain
 from typing import Literal
 
 import regex
@@ -38,8 +38,7 @@ class Tokenizer:
 
 def sentence_tokens(text: str, mode: Literal["words", "spaces"] = "words") -> list[str]:
     """Words in their own case, with punctuation and entity markers, for a model that reads whole sentences."""
-    split = _split_remembered if len(text) < 20 * (text.count(" ") + 1) else _split  # long pieces don't come again
-    return [token for piece in text.split() for token in split(piece, mode)]
+    return list(chain.from_iterable(map(_PIECES[mode].__getitem__, text.split())))
 
 
 def _split(piece: str, mode: str) -> tuple[str, ...]:
@@ -52,4 +51,19 @@ def _split(piece: str, mode: str) -> tuple[str, ...]:
     return tuple(filter(None, tokens))
 
 
-_split_remembered = lru_cache(2**18)(_split)
+class _Pieces(dict[str, tuple[str, ...]]):
+    """Remembers the tokens of what stands between spaces."""
+
+    def __init__(self, mode: str) -> None:
+        self.mode = mode
+
+    def __missing__(self, piece: str) -> tuple[str, ...]:
+        tokens = (piece,) if piece.isascii() and piece.isalnum() else _split(piece, self.mode)
+        if len(self) >= 2**18:
+            self.clear()
+        if len(piece) <= 40:  # longer ones don't come again
+            self[piece] = tokens
+        return tokens
+
+
+_PIECES = {mode: _Pieces(mode) for mode in ("words", "spaces")}

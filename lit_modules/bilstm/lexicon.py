@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from zlib import crc32
 
 import numpy as np
@@ -50,6 +51,7 @@ class Lexicon:
         return np.array([[PADDING] * 10, *([self.row(word), *_affixes(word)] for word in words)])
 
 
+@lru_cache(2**17)
 def _affixes(word: str) -> list[int]:
     """Hashed, so that any word has them: four prefixes, four suffixes, and a shape such as Xxx-dd."""
     lower = word.lower()

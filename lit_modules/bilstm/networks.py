@@ -68,8 +68,13 @@ class Network(nn.Module):
             parts += [functional.embedding(near[:, k] + k * (2 * FARTHEST + 1), self.distances) for k in (0, 1)]
         return torch.cat(parts, -1)
 
-    def forward(self, x: Tensor, rows: Tensor, drop: Dropout) -> tuple[Tensor, Tensor | None]:
-        """Logits, B x 1 x classes or B x T x classes, and the attention's weights."""
+    def forward(
+        self, x: Tensor, rows: Tensor, drop: Dropout, first: list[Tensor] | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Logits, B x 1 x classes or B x T x classes, and the attention's weights.
+
+        `first` is the first layer's states, if they are known.
+        """
         settings, real = self.settings, rows != PADDING
         h = x = drop(x, settings.input_dropout)
         if not settings.recurrent:
@@ -79,8 +84,8 @@ class Network(nn.Module):
             return self.output(h), None
 
         lengths = real.sum(1)
-        for layer in self.layers:
-            directions = layer(h, lengths)
+        for depth, layer in enumerate(self.layers):
+            directions = first if first and depth == 0 else layer(h, lengths)
             h = drop(self._merged(directions), settings.state_dropout)
         read, weights = self.attention(h, real) if self.attention else (None, None)
         if self.tagging:

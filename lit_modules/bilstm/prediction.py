@@ -1,21 +1,27 @@
 """Answers for any number of texts, in their order, from batches of like length."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn.functional import embedding
 
-from lit_modules.bilstm.lexicon import PADDING, Lexicon
+from lit_modules.bilstm.lexicon import Lexicon
+from lit_modules.bilstm.lookup import LookupLSTM
 from lit_modules.bilstm.networks import Dropout, Network
+from lit_modules.bilstm.settings import BiLSTMSettings
 
 Text = Sequence[str]
 
 CHUNK_TOKENS = 2**18  # that are sorted by length together
-BATCH_TOKENS = 2**12
+BATCH_TOKENS = 2**13
 
 
 class Prediction(NamedTuple):
@@ -40,18 +46,21 @@ class Predictor:
                 chunk, size = [], 0
         yield from self._all(chunk)
 
+    @torch.no_grad()
     def _all(self, texts: list[Text]) -> list[Prediction]:
-        numbers: dict[str, int] = {}
-        # An empty text is read as one unknown word.
-        encoded = [[numbers.setdefault(token, len(numbers) + 1) for token in text or [""]] for text in texts]
-        features, found = self.lexicon.describe(list(numbers)), {}
+        numbers: defaultdict[str, int] = defaultdict(count(1).__next__)  # 0 is padding
+        texts_or_unknown = [text or [""] for text in texts]
+        tokens = np.fromiter(map(numbers.__getitem__, chain.from_iterable(texts_or_unknown)), np.int64)
+        lengths = np.fromiter(map(len, texts_or_unknown), np.int64)
+        starts, forward, found = lengths.cumsum() - lengths, self._forward_for(list(numbers)), {}
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if self.shared else (0, 1)
-        for batch in list(_batches([len(words) for words in encoded]))[rank::ranks]:
-            words = np.full((len(batch), len(encoded[batch[0]])), PADDING)
-            for row, place in enumerate(batch):
-                words[row, : len(encoded[place])] = encoded[place]
-            probabilities, weights = self._forward(features[words])
-            for row, place in enumerate(batch):
+        for batch in list(_batches(lengths))[rank::ranks]:
+            at = np.arange(lengths[batch[0]])
+            words = tokens.take(starts[batch, None] + at, mode="clip") * (at < lengths[batch, None])
+            logits, attention = forward(torch.from_numpy(words).to(self.pretrained.device))
+            probabilities = logits.softmax(-1).cpu().numpy()
+            weights = attention.cpu().numpy() if self.with_attention and attention is not None else None
+            for row, place in enumerate(batch.tolist()):
                 length = len(texts[place])
                 rows = slice(length if self.network.tagging else None)
                 found[place] = Prediction(
@@ -63,17 +72,52 @@ class Predictor:
             found = {place: prediction for share in everyone for place, prediction in share.items()}
         return [found[place] for place in range(len(texts))]
 
-    @torch.no_grad()
-    def _forward(self, described: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        features = torch.from_numpy(described).to(self.pretrained.device)
-        x = self.network.embed(features, self.pretrained, Dropout())
-        logits, weights = self.network(x, features[..., 0], Dropout())
-        wanted = self.with_attention and weights is not None
-        return logits.softmax(-1).cpu().numpy(), weights.cpu().numpy() if wanted else None
+    def _forward_for(self, vocabulary: list[str]) -> Callable[[Tensor], tuple[Tensor, Tensor | None]]:
+        """The network, on the numbers of these words."""
+        network, settings, keep = self.network, self.network.settings, Dropout()
+        features = torch.from_numpy(self.lexicon.describe(vocabulary)).to(self.pretrained.device)
+        plain_lstm = "lstm" in settings.encoder and not settings.peepholes
+        if not (plain_lstm and features.is_cpu) or settings.position_dim:  # which makes an input depend on its place
+            return lambda words: network(
+                network.embed(features[words], self.pretrained, keep), features[words, 0], keep
+            )
+        vectors = network.embed(features[None], self.pretrained, keep)[0]
+        first = LookupLSTM(network.layers[0], vectors)  # type: ignore[arg-type]
+        return lambda words: network(
+            embedding(words, vectors), features[words, 0], keep, first(words, (words > 0).sum(1))
+        )
 
 
-def _batches(lengths: list[int]) -> Iterator[list[int]]:
+@dataclass(frozen=True)
+class Trained:
+    """What of a BiLSTM's checkpoint predicts. It opens without Lightning, whose import takes seconds."""
+
+    lexicon: Lexicon
+    network: Network
+    pretrained: Tensor
+    classes: list[str]
+
+    @classmethod
+    def of(cls, given: dict[str, Any], state: dict[str, Tensor], device: str) -> "Trained":
+        """From the module's hyperparameters and its state."""
+        settings = BiLSTMSettings(**{key: given[key] for key in given.keys() & BiLSTMSettings.model_fields})
+        counts, known = (
+            zip(json.loads(given["words"]), given["counts"].tolist(), strict=True),
+            given["pretrained_words"],
+        )
+        lexicon = Lexicon(dict(counts), given["min_count"], given["max_vocabulary"], json.loads(known), settings.freeze)
+        with torch.random.fork_rng([]):
+            network = Network(settings, lexicon.learnt, len(given["classes"]), given["task"] == "tag")
+        chosen = "kept" if state["best"][2] else "averaged"
+        network.load_state_dict({name: state[f"{chosen}.{name}"] for name in network.state_dict()})
+        return cls(lexicon, network.to(device).eval(), state["pretrained"].to(device), given["classes"])
+
+    def predict(self, texts: Iterable[Text], with_attention: bool = False) -> Iterator[Prediction]:
+        return Predictor(self.lexicon, self.network, self.pretrained, with_attention).each(texts)
+
+
+def _batches(lengths: np.ndarray) -> Iterator[np.ndarray]:
     """Longest first, in each and over all."""
-    order, start = sorted(range(len(lengths)), key=lambda place: -lengths[place]), 0
+    order, start = np.argsort(-lengths, kind="stable"), 0
     while start < len(order):
         yield order[start : (start := start + max(1, BATCH_TOKENS // lengths[order[start]]))]

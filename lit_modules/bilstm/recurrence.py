@@ -21,7 +21,7 @@ class Recurrence(nn.Module):
         """Each direction's states, B x T x H, in the text's order."""
         with torch.autocast(x.device.type, enabled=False):  # rounding would add up along the text
             x = x.to(self.cells[0].weight_ih_l0.dtype)  # type: ignore[arg-type]
-            order = _reversal(lengths, x.shape[1])
+            order = reversal(lengths, x.shape[1])
             inputs = [x, _Reorder.apply(x, order)] if len(self.cells) == 2 else [x]
             if self.peepholes is None:
                 states = [cell(each)[0] for cell, each in zip(self.cells, inputs, strict=True)]
@@ -29,12 +29,16 @@ class Recurrence(nn.Module):
                 states = list(self._with_peepholes(torch.stack(inputs), self.peepholes))
             return [states[0], *(_Reorder.apply(backward, order) for backward in states[1:])]
 
-    def _with_peepholes(self, x: Tensor, peepholes: Tensor) -> Tensor:
-        """Graves, Jaitly and Mohamed 2013, with all D directions in each product. D x B x T x I to D x B x T x H."""
+    def stacked(self) -> tuple[Tensor, Tensor, Tensor]:
+        """All directions' weights on the input and on the state, and their biases."""
         names = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
         w_x, w_h, b_x, b_h = (torch.stack([getattr(cell, name) for cell in self.cells]) for name in names)
-        w_ci, w_cf, w_co = peepholes
-        given = torch.baddbmm((b_x + b_h)[:, None], x.flatten(1, 2), w_x.mT).unflatten(1, x.shape[1:3])
+        return w_x, w_h, b_x + b_h
+
+    def _with_peepholes(self, x: Tensor, peepholes: Tensor) -> Tensor:
+        """Graves, Jaitly and Mohamed 2013, with all D directions in each product. D x B x T x I to D x B x T x H."""
+        (w_x, w_h, bias), (w_ci, w_cf, w_co) = self.stacked(), peepholes
+        given = torch.baddbmm(bias[:, None], x.flatten(1, 2), w_x.mT).unflatten(1, x.shape[1:3])
         w_h = w_h.mT.contiguous()
         h = c = x.new_zeros(*x.shape[:2], w_h.shape[1])
         states = []
@@ -46,7 +50,7 @@ class Recurrence(nn.Module):
         return torch.stack(states, 2)
 
 
-def _reversal(lengths: Tensor, steps: int) -> Tensor:
+def reversal(lengths: Tensor, steps: int) -> Tensor:
     """Indices into the B * T tokens that turn each text round, and leave its padding in place."""
     at = torch.arange(steps, device=lengths.device)
     within = torch.where(at < lengths[:, None], lengths[:, None] - 1 - at, at)

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from lit_modules.bilstm.attention import PositionAttention, StructuredAttention, ZhouAttention, overlap
+from lit_modules.bilstm.lookup import LookupLSTM
 from lit_modules.bilstm.prediction import Prediction
 from lit_modules.bilstm.recurrence import Recurrence
 from lit_modules.bilstm.scores import examine, safe_names, span_f1, spans
@@ -135,3 +136,12 @@ def test_metric_names_are_safe_and_distinct(classes):
     names = safe_names(classes).values()
     assert len({name.lower() for name in names}) == len(classes)
     assert all(name.isascii() and name.replace("_", "a").isalnum() for name in names)
+
+
+@pytest.mark.parametrize("kind", ["lstm", "bilstm"])
+def test_looking_the_products_up_equals_the_layer(kind):
+    torch.manual_seed(0)
+    layer, vectors, lengths = Recurrence(kind, 5, 7, False), 3 * torch.randn(9, 5), torch.tensor([6, 1, 4])
+    words = torch.randint(9, (3, 6))
+    with torch.no_grad():
+        torch.testing.assert_close(LookupLSTM(layer, vectors)(words, lengths), layer(vectors[words], lengths))

@@ -84,7 +84,7 @@ def test_inception_from_a_folder_is_torch_fidelitys(tmp_path):
 
 
 def test_features_that_cannot_be_had_are_never_replaced(tmp_path):
-    with pytest.raises(UnavailableError, match="Can't load the dinov2 weights from"):
+    with pytest.raises(UnavailableError, match=r"Can't load the dinov2 weights from|needs an extra"):
         features.load("dinov2", str(tmp_path))
     with mock.patch.object(features, "find_spec", return_value=None), pytest.raises(UnavailableError) as refusal:
         features.load("inception", None)

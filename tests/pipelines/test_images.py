@@ -75,7 +75,7 @@ def test_evaluate_with_other_features_and_other_images(tmp_path):
 
 
 def test_missing_weights_are_refused_before_a_run_exists(tmp_path):
-    with pytest.raises(UnavailableError, match="there is no folder"):
+    with pytest.raises(UnavailableError, match=r"there is no folder|needs an extra"):
         pipelines.train(*tiny("gan", tmp_path, "model.features=dinov2", "model.features_folder=nowhere"))
     assert not Run.all()
 

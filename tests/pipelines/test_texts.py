@@ -1,6 +1,7 @@
 import csv
 import json
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -152,3 +153,12 @@ def test_vectors_come_from_a_run_or_a_file_and_are_pinned(tmp_path):
             pipelines.train(*tiny("bilstm", tmp_path, f"model.vectors={wrong}"))
     with pytest.raises(UsageError, match="no BiLSTM run"):
         pipelines.predict(words, ["x"])
+
+
+def test_predict_equals_the_module_and_needs_no_lightning(run):
+    (row,), model = pipelines.predict(run, ["w1 superb w2"]), pipelines.load(run)
+    assert list(row["probabilities"].values()) == pytest.approx(
+        next(model.predict([["w1", "superb", "w2"]]))[0][0], abs=1e-6
+    )
+    script = f"import sys, pipelines; list(pipelines.predict({run!r}, ['a'])); sys.exit('lightning' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
