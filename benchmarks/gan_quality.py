@@ -21,7 +21,7 @@ from pipelines import catalog, checkpoints
 POINTS, SAMPLES = 4, 5000
 ON_GPU = DEVICE.type == "cuda"
 PLAIN = {"plain": (64, 128, 2e-4), "plain-small": (32, 64, 1e-3)}  # width, batch and rate: the paper's, and gan/quick's
-SMALL = ["model.width=16", "model.blocks=1", "data.batch_size=32", "trainer.threads=1"]
+SMALL = ["model.width=16", "model.blocks=1", "model.lr=2e-3", "data.batch_size=32", "trainer.threads=1"]
 
 app = typer.Typer()
 clock = time.perf_counter if ON_GPU else time.process_time

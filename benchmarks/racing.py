@@ -60,10 +60,10 @@ def race(title: str, unit: str, contestants: Mapping[str, Callable[[], float]], 
     return table(rows)
 
 
-def measured(command: list[str]) -> tuple[str, float, float]:
+def measured(command: list[str], stderr: int | None = None) -> tuple[str, float, float]:
     """What a command prints, its seconds, and its peak anonymous memory in GB."""
     start, peak = time.perf_counter(), 0
-    with tempfile.TemporaryFile("w+") as out, subprocess.Popen(command, stdout=out) as process:
+    with tempfile.TemporaryFile("w+") as out, subprocess.Popen(command, stdout=out, stderr=stderr) as process:
         while process.poll() is None:
             with suppress(IndexError):  # it has just ended
                 peak = max(peak, int(Path(f"/proc/{process.pid}/status").read_text().split("RssAnon:")[1].split()[0]))

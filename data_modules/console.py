@@ -12,6 +12,7 @@ from data_modules.secrets import redact
 T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_said: set[str] = set()
 
 
 def printable(text: str) -> str:
@@ -21,6 +22,13 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     console.print(printable(redact(message)))
+
+
+def say_once(message: str, topic: str | None = None) -> None:
+    """For what would otherwise be said of each file, or at each pass."""
+    if (topic or message) not in _said:
+        _said.add(topic or message)
+        say(message)
 
 
 def track(items: Iterable[T], doing: str, total: int | None) -> Iterable[T]:

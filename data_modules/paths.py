@@ -3,12 +3,12 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from data_modules.cache import HOME_MARKER
-from data_modules.console import say
+from data_modules.console import say_once
 from data_modules.errors import DataError, suggest
 
 HUB = "hf://datasets/"
@@ -60,12 +60,14 @@ class Split:
     implied: bool = False  # no setting names it, so it exists only if the training data's address has such a split
     strict: bool = False  # a stray file beside the splits is refused, or it would turn test data into training data
 
-    def of(self, names: list[str], suffixes: tuple[str, ...]) -> list[str]:
+    def of(self, names: list[str], suffixes: tuple[str, ...], address: str) -> list[str]:
         """Of a folder's or an archive's relative names, those that hold this split, sorted."""
+        if not self.implied:
+            _announce_others(address, names, suffixes)
         names = sorted(name for name in names if is_data(name, suffixes) and not _is_about(name))
         shared = len(os.path.commonprefix(names).rpartition("/")[0])  # noqa: RUF071
         tops = [name[shared:].lstrip("/").partition("/")[0] for name in names]
-        splits = {top: _split_of(top) for top in tops}
+        splits = {top: split_of(top) for top in tops}
         found = set(splits.values())
         split_files = any(
             splits[top] and name[shared:].lstrip("/") == top for name, top in zip(names, tops, strict=True)
@@ -78,14 +80,14 @@ class Split:
         # A class named "train" beside "bus" is not a split.
         if None not in found and self.name in found and ("train" in found or not self.implied):
             if not self.strict and (others := [top for top in splits if splits[top] != self.name]):
-                say(f"Reading only the {self.name} split, and not {', '.join(others[:3])}. A glob reads all.")
+                say_once(f"Reading only the {self.name} split of {address}, and not {', '.join(others[:3])}.")
             return [name for name, top in zip(names, tops, strict=True) if splits[top] == self.name]
         if None not in found and len(found) > 1 and self.name != "train" and not self.implied:
             raise DataError(f"data.{self.name} names several splits, and none is {self.name}: name one's files.")
         return [] if self.implied else names
 
 
-def _split_of(name: str) -> str | None:
+def split_of(name: str) -> str | None:
     """As in train, dev.tsv or en_ewt-ud-test.conllu. A picture named test_1.jpg is one example, and no split."""
     words = [] if name.lower().endswith(PICTURES) else re.split(r"[-_. ]", name.lower())
     return next((split for word in words for split, spellings in SPLITS.items() if word in spellings), None)
@@ -107,7 +109,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def _is_stray(part: str) -> bool:
-    return (part.startswith(".") and part != ".") or part.lower() == "__macosx"
+    return (part.startswith((".", "~$")) and part != ".") or part.lower() == "__macosx"
 
 
 def require_suffix(name: str, suffixes: tuple[str, ...]) -> None:
@@ -128,16 +130,21 @@ def list_files(address: str, suffixes: tuple[str, ...], split: Split = Split()) 
     base = os.path.commonpath([root if Path(root).is_dir() else Path(root).parent for root in roots])
     found = {file[len(base) :].lstrip(os.sep).replace(os.sep, "/"): file for root in roots for file in _walk(root)}
     if path.exists():
-        names = split.of(list(found), suffixes)
+        names = split.of(list(found), suffixes, address)
     else:  # a glob says which files it wants: they may be of any split, and text may have any suffix
         names = sorted(name for name in found if is_data(name, suffixes) or ("" in suffixes and found[name] in roots))
+        _announce_others(address, found.keys() - names, suffixes)
     if not names and not split.implied:
         raise DataError(f"{address} holds no file that ends in one of {' '.join(suffixes)}.")
-    left = (name for name in found.keys() - names if not _is_hidden(name) and not _is_about(name))
-    others = sorted(name for name in left if not is_data(name, suffixes))  # and so not merely of another split
-    if others and not split.implied:
-        say(f"Passing over {len(others)} of the files in {address}, which are of other kinds, such as {others[0]}.")
     return {name: found[name] for name in names}
+
+
+def _announce_others(address: str, names: Iterable[str], suffixes: tuple[str, ...]) -> None:
+    others = [name for name in names if not (is_data(name, suffixes) or _is_hidden(name) or _is_about(name))]
+    if others := [name for name in others if not name.endswith("/")]:
+        say_once(
+            f"Passing over {len(others)} of the files in {address}, which are of other kinds, such as {min(others)}."
+        )
 
 
 def _walk(root: str) -> Iterator[str]:

@@ -72,6 +72,18 @@ class Mixer(Generic[Row]):
         self.passes, self._taken = self.passes + 1, 0
 
 
+def is_unmixable(shards: Shards[Row], label_of: Callable[[Row], object], block: int) -> bool:
+    """Whether blocks would lack labels: in a few sorted shards, or in more one-label shards than are open at once."""
+    labels = map(label_of, shards.read(0))
+    if shards.number < LANES:
+        return is_sorted(labels, block // shards.number)
+    first = list(islice(labels, block // LANES))
+    if len(first) < block // LANES or any(label != first[0] for label in first):
+        return False
+    some = range(0, shards.number, -(-shards.number // (4 * LANES)))
+    return len({str(label_of(row)) for index in some for row in islice(shards.read(index), 1)}) > LANES
+
+
 def is_sorted(labels: Iterable[object], block: int) -> bool:
     """Whether each label comes in one long run, and a block can't hold them all. Mixed labels end the search early."""
     seen, rows = set(), 0

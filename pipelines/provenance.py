@@ -39,8 +39,7 @@ def describe(config: Config, data: "DataModule", vectors: str | None) -> dict[st
         "data": {"fingerprint": data.fingerprint, "hub_revision": data.source.revision}
         | ({"vectors": vectors} if vectors else {}),
         "code": {"version": __version__, "sha256": code_hash()},
-        "packages": {"python": platform.python_version()}
-        | dict(sorted((package.name.lower(), package.version) for package in distributions() if package.name)),
+        "packages": {"python": platform.python_version()} | _packages(),
         "hardware": _hardware(trainer.accelerator == "cuda") | {"ranks": trainer.ranks, "threads": trainer.threads},
     }
 
@@ -84,6 +83,12 @@ def code_hash() -> str:
     for path in sorted(path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
         digest.update(path.relative_to(ROOT).as_posix().encode() + path.read_bytes())
     return digest.hexdigest()
+
+
+@cache
+def _packages() -> dict[str, str]:
+    described = (package.metadata for package in distributions())  # which is parsed anew at each use
+    return dict(sorted((each["Name"].lower(), each["Version"]) for each in described if "Name" in each))
 
 
 def _hardware(on_gpu: bool) -> dict[str, Any]:

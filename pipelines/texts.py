@@ -100,7 +100,10 @@ def _records(texts: Texts, settings: LabelledSettings) -> Iterable[Record]:
 
     reader = Reader(settings, labelled=False)
     if not isinstance(texts, str | Path):
-        return (Record(f"Text {number}", text, None, {}) for number, text in enumerate(texts, 1))
+        given = (
+            "" if text is None or (isinstance(text, float) and text != text) else text for text in texts
+        )  # a table's gaps
+        return (Record(f"Text {number}", text, None, {}) for number, text in enumerate(given, 1))
     if texts == "-":
         return reader.stream(io.FileIO(sys.stdin.fileno(), closefd=False))
     make_home()

@@ -89,7 +89,7 @@ def trainer_for(config: Config, steps: int, run: Run | None, callbacks: list[Cal
     distributed = settings.ranks > 1
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
-    with _arithmetic(config), _memory_kept(), warnings.catch_warnings():
+    with arithmetic(config), memory_kept(), warnings.catch_warnings():
         for noise in (".*LeafSpec", "The `srun` command is available", "GPU available but not used", ".*in eval mode"):
             warnings.filterwarnings("ignore", noise)
         trainer = Trainer(
@@ -118,7 +118,7 @@ def trainer_for(config: Config, steps: int, run: Run | None, callbacks: list[Cal
 
 
 @contextmanager
-def _arithmetic(config: Config) -> Iterator[None]:
+def arithmetic(config: Config) -> Iterator[None]:
     """Sets PyTorch's global switches, and gives a calling program its own back."""
     cudnn, memory = torch.backends.cudnn, torch.utils.deterministic
     before = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled(), cudnn.benchmark
@@ -139,7 +139,7 @@ def _arithmetic(config: Config) -> Iterator[None]:
 
 
 @contextmanager
-def _memory_kept() -> Iterator[None]:
+def memory_kept() -> Iterator[None]:
     """glibc returns large blocks to the system, and each step would fault all its activations in again."""
     if platform.libc_ver()[0] != "glibc":
         yield

@@ -1,10 +1,13 @@
 import os
+import shutil
 
 import pytest
 import torch
 from hypothesis import settings
 
 import pipelines  # noqa: F401  # turns telemetry off before any test imports MLflow
+from pipelines.run import make_home
+from pipelines.store import Store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -29,3 +32,20 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("TERCET_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def quick_store(monkeypatch, tmp_path_factory):
+    """MLflow takes seconds to create a database, so in this process a new store starts as a copy of an empty one."""
+    creating, empty = Store._creating, tmp_path_factory.getbasetemp() / "empty.db"
+
+    def copying(store):
+        if store.label is None and not (database := make_home() / "mlflow.db").exists():
+            if not empty.exists():
+                from mlflow import MlflowClient
+
+                MlflowClient(f"sqlite:///{empty}")
+            shutil.copy(empty, database)
+        return creating(store)
+
+    monkeypatch.setattr(Store, "_creating", copying)

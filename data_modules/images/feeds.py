@@ -18,7 +18,7 @@ from data_modules.images import classes
 from data_modules.images.decode import Row, Unreadable
 from data_modules.order import shuffled
 from data_modules.resident import Table
-from data_modules.stream import LANES, Mixer, Shards, is_sorted, map_in_order
+from data_modules.stream import Mixer, Shards, is_unmixable, map_in_order
 
 Decode = Callable[[Row], np.ndarray | Unreadable]
 Batch = tuple[torch.Tensor, ...]  # images, N x H x W x C, and class numbers if there are classes
@@ -123,10 +123,13 @@ class StreamedFeed:
         return self._shards.rows
 
     def refuse_if_sorted(self) -> None:
-        labels = (row.label for row in self._shards.read(0))
-        first = next(self._shards.read(0), None)
-        few = self._shards.number < LANES and (self.count is None or self.count > BLOCK_IMAGES)
-        if few and first and first.label is not None and is_sorted(labels, BLOCK_IMAGES // self._shards.number):
+        first, large = next(self._shards.read(0), None), self.count is None or self.count > BLOCK_IMAGES
+        if (
+            large
+            and first
+            and first.label not in (None, "")
+            and is_unmixable(self._shards, lambda row: str(row.label), BLOCK_IMAGES)
+        ):
             raise DataError("These images are sorted by label, and a stream can't mix them: leave data.cache=true.")
 
     def batches(self, step: int, share: slice, device: torch.device) -> Iterator[Batch]:

@@ -16,7 +16,7 @@ from data_modules.errors import DataError, reading, suggest
 from data_modules.images import arrays
 from data_modules.images.decode import Content, Row
 from data_modules.images.settings import KINDS, ImageSettings
-from data_modules.paths import PICTURES, Split, is_data
+from data_modules.paths import PICTURES, Split, is_data, split_of
 from data_modules.remote import retried, retrying
 from data_modules.sources import Source
 from data_modules.stream import LANES, Shards
@@ -77,7 +77,7 @@ def _read_files(files: list[tuple[str, str]]) -> Iterator[Row]:
 
 def _open_zip(name: str, place: str, split: Split, settings: ImageSettings) -> tuple[list[Part], int]:
     archive = zipfile.ZipFile(fsspec.open(place, expand=False).open())
-    members = split.of(archive.namelist(), PICTURES)
+    members = split.of(archive.namelist(), PICTURES, name)
 
     def read(members: list[str]) -> Iterator[Row]:
         with reading(name):
@@ -90,7 +90,7 @@ def _open_tar(name: str, place: str, split: Split, settings: ImageSettings) -> t
     wanted = None
     if "://" not in place:  # listing a remote archive would mean fetching all of it
         with tarfile.open(place) as archive:
-            wanted = set(split.of([member.name for member in archive if member.isfile()], PICTURES))
+            wanted = set(split.of([member.name for member in archive if member.isfile()], PICTURES, name))
 
     def read() -> Iterator[Row]:
         with (
@@ -98,9 +98,16 @@ def _open_tar(name: str, place: str, split: Split, settings: ImageSettings) -> t
             fsspec.open(place, expand=False) as file,
             tarfile.open(fileobj=file, mode="r|*") as archive,
         ):
+            splits: set[str] = set()
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # it would remember each one
                 chosen = is_data(member.name, PICTURES) if wanted is None else member.name in wanted
+                if wanted is None:
+                    splits |= {found for part in member.name.split("/")[:-1] if (found := split_of(part))}
+                    if len(splits) > 1:
+                        raise DataError(
+                            f"{name} holds several splits, which a stream can't part: leave data.cache=true."
+                        )
                 if chosen and member.isfile() and (content := archive.extractfile(member)):
                     yield Row(f"{name}/{member.name}", content.read(), _folder(member.name))
 

@@ -15,7 +15,7 @@ def class_key(label: str, task: str) -> str:
     if task == "tag":
         return label
     plain = " ".join(unicodedata.normalize("NFKC", label).translate(_INVISIBLE).casefold().split())
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", plain)
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", plain).removesuffix(".")
 
 
 def totals(spellings: Counter[str], task: str) -> dict[str, int]:
@@ -39,5 +39,5 @@ def refuse_lists(places: dict[str, str]) -> None:
 def several(place: str, labels: object) -> DataError:
     return DataError(
         f"{place} has several labels ({str(labels)[:40]}). Tercet learns one a text, or with bilstm/tag one a token: "
-        "keep one or, if together they name one class, join them with a slash."
+        "keep one or, if together they name one class, join them with a slash or a decimal point."
     )

@@ -9,6 +9,7 @@ from data_modules.errors import DataError
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _SEMEVAL = re.compile(r'(\d+)[\t ]+"(.*)"\s*')
+_COMMENT = re.compile(r"# (newdoc|newpar|sent_id|id)\b|# [^\t]+\t")
 _HEADER = re.compile(r"(?i)(token|word)s?\s+(\S+\s+)*(tag|label|ner)s?\s*")
 
 
@@ -82,13 +83,15 @@ def _cells(line: str) -> list[str]:
 
 def _width(block: list[str]) -> int:
     """Of its first line that is surely a token's or, failing that, probably one; 0 if all are comments."""
-    probable = [line for line in block[-1:] if "\t" in line or len(_cells(line)) == 2]
+    probable = [line for line in block[-1:] if ("\t" in line or len(_cells(line)) == 2) and not _COMMENT.match(line)]
     return next((len(_cells(line)) for line in [*(line for line in block if line[0] != "#"), *probable]), 0)
 
 
 def _is_comment(line: str, width: int) -> bool:
     """`# id = 1` is one, but not the token # with its tag."""
-    return line.startswith("#") and (len(_cells(line)) != width or ("\t" not in line and (width > 9 or " = " in line)))
+    return bool(_COMMENT.match(line)) or (
+        line.startswith("#") and (len(_cells(line)) != width or ("\t" not in line and (width > 9 or " = " in line)))
+    )
 
 
 def _tag_column(name: str, column: str | None, width: int, universal: bool) -> int:

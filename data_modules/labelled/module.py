@@ -16,7 +16,7 @@ from data_modules.labelled.entries import Entries, identities, tally
 from data_modules.labelled.examples import Stored, Tally, identity
 from data_modules.labelled.formats import Record
 from data_modules.labelled.settings import LabelledSettings
-from data_modules.stream import LANES, Shards, is_sorted
+from data_modules.stream import Shards, is_unmixable
 from data_modules.text import files
 
 
@@ -125,10 +125,10 @@ class LabelledDataModule(DataModule):
             except KeyError:
                 raise DataError(f"{record.place} has changed since the run began.") from None
 
-        few = source.number < LANES and self.count > feeds.BLOCK_TEXTS and not self._tagged
-        if few and is_sorted((self._key(str(record.label)) for record in read(0)), size // source.number):
+        shards, large = Shards(read, source.number, None), self.count > feeds.BLOCK_TEXTS
+        if large and not self._tagged and is_unmixable(shards, lambda record: self._key(str(record.label)), size):
             raise DataError("These texts are sorted by label, and a stream can't mix them: leave data.cache=true.")
-        return feeds.StreamedBlocks(Shards(read, source.number, None), encode, self.seed, size)
+        return feeds.StreamedBlocks(shards, encode, self.seed, size)
 
     def _classes(self, labels: list[str]) -> np.ndarray:
         return np.array([self._class_numbers[self._key(label)] for label in labels])

@@ -21,6 +21,8 @@ def of_all(entries: Entries, settings: LabelledSettings) -> list[str]:
     listed = [f"{name[:40]} ({count:,})" for name, count in classes.most_common()]
     shown = listed if len(listed) <= 10 else [*listed[:5], "...", *listed[-3:]]  # a misspelt label is rare
     found = [f"{len(classes)} classes: {', '.join(shown)}"]
+    for name in sorted(classes.keys() & {"NA", "#N/A", "NULL", "nan", "NaN"}):
+        found.append(f"{name} is taken for a class. If it marks a missing label, empty those cells.")
     if not tallies["val"].examples:
         found.append("There is no validation data, so the run keeps its last weights.")
     elif entries.holds_out:

@@ -11,6 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+from data_modules.console import say_once
 from data_modules.errors import DataError, NoSuchSplitError
 from data_modules.labelled.classes import several
 from data_modules.labelled.formats import Record, is_conll, is_semeval, read_conll, read_semeval
@@ -65,7 +66,7 @@ class Reader:
         with as_text(name, file, self.settings.encoding) as text:
             first = next(rest := files.lines(name, text), "")
             lines, tabbed, sheet = chain([first] if first else [], rest), "\t" in first, None
-            if first.startswith('{"') and first.rstrip().endswith("}"):
+            if re.match(r'{\s*"', first) and first.rstrip().endswith("}"):
                 sheet = sheets.open_json_lines(name, lines, sniffed=1)
             elif self._is_header(first, tabbed):
                 sheet = open_csv(name, lines, tabbed, column)
@@ -105,13 +106,10 @@ class Reader:
 
     def _open_sheet(self, name: str, lines: Iterable[str], first: list[str]) -> Sheet | None:
         """Excel ends the names of its tab-separated exports in .txt."""
-        column, header = self.settings.text_column, next(iter(first), "")
-        sheet = open_sheet(name, lines, column)
-        return (
-            open_csv(name, lines, True, column)
-            if not sheet and "\t" in header and self._is_header(header, True)
-            else sheet
-        )
+        column = self.settings.text_column
+        _, header = sheets.header_among((line.split("\t") for line in first), column)
+        is_table = len(header) > 1 and (sheets.names_text(header, column) or sheets.names_text(header, "label"))
+        return open_sheet(name, lines, column) or (open_csv(name, lines, True, column) if is_table else None)
 
     def _is_in_columns(self, name: str, first: list[str]) -> bool:
         """Plain sentences of equal length would pass for columns, so a file to be predicted needs a surer sign."""
@@ -158,8 +156,11 @@ class Reader:
     def _text_column(self, sheet: Sheet) -> str:
         wanted, (first, *others) = self.settings.text_column, sheet.columns
         if not self.labelled and not others:
-            if " " in first.strip() and first != wanted:
+            words = first.lower().split()
+            if len(words) > 1 and first != wanted and (len(words) > 3 or set(words).isdisjoint(USUAL_TEXTS)):
                 raise DataError(f"{sheet.name} seems to have no header: put `text` above it, or end its name in .txt.")
+            if not sheets.names_text([first], wanted):
+                say_once(f"Taking the first row of {sheet.name}, {first[:40]}, for its header.")
             return first
         label = obvious(sheet.columns, self._label_names)
         if self.settings.task == "tag":

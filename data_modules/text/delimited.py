@@ -5,10 +5,11 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import Any
 
 from data_modules.errors import DataError
 from data_modules.text.files import LONGEST_ROW
-from data_modules.text.sheets import Cells, Sheet, header_among, open_json_lines, tabulate
+from data_modules.text.sheets import TITLE_LINES, Cells, Sheet, header_among, open_json_lines, tabulate
 
 QUOTED_LINES = 1000  # at most, in a cell of a TSV file
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
@@ -28,28 +29,33 @@ def open_sheet(name: str, lines: Iterable[str], text_column: str | None) -> Shee
 
 def open_csv(name: str, lines: Iterable[str], tabbed: bool, text_column: str | None) -> Sheet:
     lines = iter(lines)
-    above, delimiters = [], []
+    above: list[str] = []
+    layouts = []  # of each candidate for the header: its delimiter, its last line's number, and its text
 
     def candidates() -> Iterator[list[str]]:
-        for line in lines:
-            above.append(line)
-            delimiters.append("\t" if tabbed else max(",;\t", key=re.sub(r'"[^"]*"', "", line).count))
-            yield [cell.strip('"') for cell in next(csv.reader([line], delimiter=delimiters[-1]), [])]
+        for line in (read := (above.append(line) or line for line in lines)):  # type: ignore[func-returns-value]
+            commonest = max("\t,;" if tabbed else ",;\t", key=re.sub(r'"[^"]*"', "", line).count)
+            delimiter = "\t" if tabbed and "\t" in line else commonest
+            cells = next(csv.reader(chain([line], islice(read, TITLE_LINES)), delimiter=delimiter), [])
+            layouts.append((delimiter, len(above), line))
+            yield [cell.strip(' "') if '"' in cell else cell for cell in cells]
 
     at, header = header_among(candidates(), text_column)
     if not header:
         return tabulate(name, [], iter(()), text_column)
-    delimiter, numbered = delimiters[at], enumerate(chain(above[at + 1 :], lines), at + 2)
-    # Where even the header is quoted, all text is.
-    if delimiter == "\t" and '"' not in above[at]:
-        rows = _tabbed(numbered, len(header))
+    delimiter, end, written = layouts[at]
+    rest = chain(above[end:], lines)
+    if delimiter == "\t" and '"' not in written:  # where even the header is quoted, all text is
+        rows = _tabbed(enumerate(rest, end + 1), len(header))
     else:
-        rows = _quoted(name, (line for _, line in numbered), delimiter, at + 2)
+        rows = _quoted(
+            name, csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=", " in written), end + 1
+        )
     return tabulate(name, header, rows, text_column, delimiter)
 
 
-def _quoted(name: str, lines: Iterator[str], delimiter: str, first: int) -> Cells:
-    reader, number = csv.reader(lines, delimiter=delimiter, strict=True), first
+def _quoted(name: str, reader: Any, first: int) -> Cells:
+    number = first
     try:
         for cells in reader:
             yield number, cells
@@ -75,7 +81,8 @@ def _tabbed(lines: Iterator[tuple[int, str]], width: int) -> Cells:
             cells = [
                 cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell for cell in cells
             ]
-            if _OPEN.search(line):
+            # A whole row whose quotation mark opens before its last cell is taken as it stands.
+            if (opened := _OPEN.search(line)) and not (len(cells) == width and opened[0].endswith("\t")):
                 reader = csv.reader(chain([line], following()), delimiter="\t", strict=True)
                 try:
                     joined = next(reader)

@@ -14,7 +14,7 @@ from typing import IO, Any, TextIO
 import chardet
 import fsspec
 
-from data_modules.console import say
+from data_modules.console import say_once
 from data_modules.errors import DataError, reading
 from data_modules.paths import TARS, Split
 
@@ -40,7 +40,6 @@ _ENCODINGS += [
     "cp949",
     "big5hkscs",
 ]
-_announced: set[str] = set()
 
 
 def members(name: str, place: str, split: Split = Split()) -> Iterator[tuple[str, IO[bytes]]]:  # noqa: B008
@@ -49,13 +48,13 @@ def members(name: str, place: str, split: Split = Split()) -> Iterator[tuple[str
         if name.lower().endswith(".zip"):
             with zipfile.ZipFile(file) as archive:
                 names = [member.filename for member in archive.infolist() if not member.is_dir()]
-                for member in split.of(names, _INNER):
+                for member in split.of(names, _INNER, name):
                     yield f"{name}/{member}", archive.open(member)
         elif name.lower().endswith(TARS):
             with tarfile.open(fileobj=file) as tar:
                 entries = {entry.name.removeprefix("./"): entry for entry in tar if entry.isfile()}
                 # In the archive's order, since a compressed one can only go back by starting again.
-                for member in sorted(split.of(list(entries), _INNER), key=lambda member: entries[member].offset):
+                for member in sorted(split.of(list(entries), _INNER, name), key=lambda member: entries[member].offset):
                     yield f"{name}/{member}", tar.extractfile(entries[member])  # type: ignore[misc]
         else:
             stem, dot, suffix = name.rpartition(".")
@@ -70,13 +69,7 @@ def as_text(name: str, file: IO[bytes], encoding: str | None) -> Iterator[TextIO
         raise DataError(f"Can't read {name} as text: save it as .txt, .csv or .jsonl.")
     with reading(name):
         buffered = io.BufferedReader(file, SAMPLE_BYTES)  # type: ignore[type-var]
-        if not encoding:
-            encoding = chardet.detect(buffered.peek(), include_encodings=_ENCODINGS)["encoding"]
-            if not encoding:
-                raise DataError(f"{name} isn't text. If it is, set data.encoding.")
-            if not encoding.lower().startswith(("ascii", "utf")) and encoding not in _announced:
-                _announced.add(encoding)
-                say(f"Reading {name} as {encoding}. If it is in another encoding, set data.encoding.")
+        encoding = _encoding(name, buffered.peek(), encoding)
         text = io.TextIOWrapper(buffered, "utf-8-sig" if encoding in ("ascii", "utf-8") else encoding)
         try:
             yield text
@@ -96,6 +89,19 @@ def lines(name: str, text: TextIO) -> Iterator[str]:
 
 def too_long(place: str) -> DataError:
     return DataError(f"{place} has over {LONGEST_ROW:,} characters: split it into several texts.")
+
+
+def _encoding(name: str, sample: bytes, given: str | None) -> str:
+    """Text that is plainly UTF-8 is read so, though a run's other files needed a code page or one byte is damaged."""
+    decoded = sample.decode(errors="ignore")
+    damaged, accents = len(sample) - len(decoded.encode()), len(decoded) - len(decoded.encode("ascii", "ignore"))
+    if accents > 2 * damaged and not (given and damaged):
+        return "utf-8"
+    if not (found := given or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]):
+        raise DataError(f"{name} isn't text. If it is, set data.encoding.")
+    if not given and not found.lower().startswith(("ascii", "utf")):
+        say_once(f"Reading {name} as {found}. If it is in another encoding, set data.encoding.", found)
+    return found
 
 
 def _first_undecodable(text: io.TextIOWrapper) -> str:

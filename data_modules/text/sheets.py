@@ -66,12 +66,12 @@ def names_text(cells: list[str], text_column: str | None) -> bool:
 def header_among(rows: Iterable[list[str]], text_column: str | None) -> tuple[int, list[str]]:
     """Its index and its cells.
 
-    It is the first row, unless a later one names the column of text and has more cells than all above it.
+    It is the first row, unless a later one names the text or the label and is wider than all above it.
     """
     first, widest = None, 0
     for at, cells in enumerate(rows):
-        if width := sum(bool(cell.strip(" ,;\t")) for cell in cells):
-            if width > widest and names_text(cells, text_column):
+        if width := max((end for end, cell in enumerate(cells, 1) if cell.strip(" ,;\t")), default=0):
+            if width > widest and (names_text(cells, text_column) or names_text(cells, "label")):
                 return at, cells
             first, widest = first or (at, cells), max(widest, width)
         if first and at >= first[0] + TITLE_LINES:
@@ -82,8 +82,7 @@ def header_among(rows: Iterable[list[str]], text_column: str | None) -> tuple[in
 def tabulate(
     name: str, header: list[str], cells: Cells, text_column: str | None, delimiter: str = "", unit: str = "line"
 ) -> Sheet:
-    while header and not header[-1].strip():
-        header = header[:-1]
+    named = max((end for end, column in enumerate(header, 1) if column.strip()), default=0)
     header = [column if column.strip() or not at else f"Unnamed: {at}" for at, column in enumerate(header)]
     for column, count in Counter(column.strip().lower() for column in header).items():
         if count > 1:
@@ -101,12 +100,12 @@ def tabulate(
             blanks = []
             if len(row) != width:
                 overflows = any(map(str.strip, row[width:]))
-                if len(row) < width or (overflows and not (only_column and delimiter)):
+                if len(row) < named or (overflows and not (only_column and delimiter)):
                     raise DataError(
                         f"{name}, {unit} {number}: {len(row)} cells, where the header has {width}. "
                         "Check its quotes, and the header."
                     )
-                row = [delimiter.join(row)] if overflows else row[:width]
+                row = [delimiter.join(row)] if overflows else (row + [""] * width)[:width]
             yield number, dict(zip(header, row, strict=True))
 
     return Sheet(name, header, header, rows, unit)

@@ -44,4 +44,6 @@ def _shown(cell: object) -> str:
         return str(cell).upper()
     if isinstance(cell, date | time):
         return cell.isoformat()
-    return f"{cell:.15g}" if isinstance(cell, float) else str(cell).replace("\r\n", "\n")
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() else f"{cell:.15g}"
+    return str(cell).replace("\r\n", "\n")

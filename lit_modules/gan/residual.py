@@ -38,17 +38,22 @@ class Block(nn.Sequential):
 
 
 class Upsample(nn.Module):
-    """Bilinear doubling, as a convolution: `interpolate` has no fast deterministic gradient on a GPU."""
+    """Bilinear doubling, as a convolution: `interpolate` has no fast deterministic gradient on a GPU.
+
+    The edge is repeated, for a `margin` further, since zeros there would leave a faint frame on every image.
+    """
 
     kernel: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, margin: int = 0) -> None:
         super().__init__()
-        taps = torch.tensor([1, 3, 3, 1]) / 4
+        self.margin, taps = margin, torch.tensor([1, 3, 3, 1]) / 4
         self.register_buffer("kernel", taps.outer(taps).repeat(channels, 1, 1, 1), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return conv_transpose2d(x, self.kernel, stride=2, padding=1, groups=len(self.kernel))
+        x = torch.cat([x[:, :, :1], x, x[:, :, -1:]], 2)
+        x = torch.cat([x[..., :1], x, x[..., -1:]], 3)
+        return conv_transpose2d(x, self.kernel, stride=2, padding=3 - self.margin, groups=len(self.kernel))
 
 
 class Generator(nn.Module):
@@ -60,16 +65,17 @@ class Generator(nn.Module):
         self.image_size, self.side = image_size, math.ceil(image_size / 2 ** len(levels))
         self.project = _scaled(nn.Linear(noise_dim, self.side**2 * levels[0]))
         self.layers = nn.Sequential()
-        for coarse, fine in pairwise([*levels, width]):
+        for depth, (coarse, fine) in enumerate(pairwise([*levels, width]), 1):
             self.layers.extend(Block(coarse) for _ in range(blocks))
             if coarse != fine:
                 self.layers.append(_scaled(nn.Conv2d(coarse, fine, 1, bias=False)))
-            self.layers.append(Upsample(fine))
-        self.layers.extend([nn.LeakyReLU(LEAK, True), _scaled(nn.Conv2d(width, channels, 3, padding=1), 0.3)])
+            self.layers.append(Upsample(fine, margin=depth == len(levels)))
+        self.layers.extend([nn.LeakyReLU(LEAK, True), _scaled(nn.Conv2d(width, channels, 3), 0.3)])
 
     def forward(self, noise: Tensor) -> Tensor:  # N, Z -> N, C, H, W
         coarse = self.project(noise).unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
-        return self.layers(coarse)[..., : self.image_size, : self.image_size].tanh()
+        images = self.layers(coarse)[..., : self.image_size, : self.image_size]
+        return (1.05 * images.tanh()).clamp(-1, 1)  # tanh alone never reaches black, and leaves a haze
 
 
 class Discriminator(nn.Module):

@@ -84,6 +84,12 @@ FORMS = {
     "a title": {"a.csv": ("sep=;\nMy reviews;\n\n" + as_csv(["text", "label"], ";")).encode()},
     "Windows-1252, old Mac line ends": {"a.csv": as_csv(["text", "label"]).replace("\r\n", "\r").encode("cp1252")},
     "empty rows and columns": {"a.csv": as_csv(["text", "label", "", ""], rows=[*ROWS, ("", ""), ()]).encode()},
+    "commas in a .tsv": {"a.tsv": as_csv(["text", "label"]).encode()},
+    "an open workbook": {"a.xlsx": as_workbook(A=[["text", "label"], *ROWS]), "~$a.xlsx": b"lock"},
+    "a title and an unusual name": {"a.csv": ("Survey,\n" + as_csv(["Your\nview", "label"])).encode()},
+    "a note in a column with no name": {
+        "a.csv": as_csv(["text", "label", ""], rows=[(*ROWS[0], "odd"), *ROWS[1:]]).encode()
+    },
     "quoted tsv": {"a.tsv": as_csv(["text", "label"], "\t").encode()},
     "Excel's Unicode text": {"a.txt": as_csv(["text", "label"], "\t").encode("utf-16")},
     "decomposed accents": {"a.csv": unicodedata.normalize("NFD", as_csv(["text", "label"])).encode()},
@@ -138,6 +144,7 @@ TAGGED = [(["#"], ["sym"]), (["I", "'m", "#"], ["PRON", "AUX", "SYM"])]
         {"a.tsv": "words\ttags\nI 'm #\tPRON AUX SYM\n#\tsym\n\n"},
         {"a.csv": as_csv(["tokens", "tags"], rows=TAGGED)},
         {"a.csv": as_csv(["tokens", "tags"], rows=[map(np.array, row) for row in TAGGED])},
+        {"a.conll": "# newdoc\n# id 1\tdomain=en\nI\tPRON\n'm\tAUX\n#\tSYM\n\n# id 2\tdomain=en\n#\tsym\n"},
         {"a.csv": "words,tags\nI 'm #,PRON AUX SYM\n#,sym\n"},
     ],
 )
@@ -203,7 +210,7 @@ def test_tokens_lose_nothing_but_spaces(text):
         ({"a.jsonl": '{"text": ' + "[" * 10**5}, {}, "line 1: not a JSON object"),
         ({"a.xlsx": as_workbook(A=[["text"]], B=[["text"]])}, {}, r"sheets A, B: name one in data\.sheet"),
         ({"a.xlsx": as_workbook(Data=[["text"]])}, {"sheet": "data"}, "Did you mean Data"),
-        ({"a.xlsx": as_workbook(A=[[], ["text", "label"], ["x", "a", "b"]])}, {}, "a.xlsx, row 3: 3 cells"),
+        ({"a.xlsx": as_workbook(A=[[], ["text", "label"], ["x", "[1, 2]"]])}, {}, "a.xlsx, row 3 has several"),
         ({"a.xlsx": "text,label"}, {}, "Can't read a.xlsx"),
         ({"a.txt": "just text\nand more of it\n"}, {}, "has no labels"),
         ({"a.conllu": CONLLU}, {}, "bilstm/tag"),
@@ -312,10 +319,12 @@ def test_folds_share_out_every_class_and_are_kept_from_training_and_validation(c
 
 
 def test_spellings_of_a_class_are_one_in_training_and_in_test_data(tmp_path):
-    train = 'text,label\na,very good\nb,Very\u00a0 good\nc,very good\nd,1.0\ne,1.0\nf,1\ng,"Food, drink"\n'
+    train = (
+        'text,label\na,very good\nb,Very\u00a0 good\nc,very good\nh,very good.\nd,1.0\ne,1.0\nf,1\ng,"Food, drink"\n'
+    )
     test = "text,label\nx,1\ny,\uff36ERY GOOD\u200b\n"
     data = LabelledDataModule(write(tmp_path / "data", {"train.csv": train, "test.csv": test}), holdout=0)
-    assert (data.shape["classes"], data.shape["class_counts"]) == (["1.0", "Food, drink", "very good"], [3, 1, 3])
+    assert (data.shape["classes"], data.shape["class_counts"]) == (["1.0", "Food, drink", "very good"], [3, 1, 4])
     assert [label for _, label in data.benchmarks["test"]] == ["1.0", "very good"]
 
 
@@ -332,3 +341,14 @@ def test_a_row_past_the_limit_is_refused_before_it_is_read_whole(name, tmp_path,
     write(tmp_path / "data", {name: "\n" + "x" * 200})
     with pytest.raises(DataError, match="line 2 has over 100 characters"):
         LabelledDataModule(tmp_path / "data").prepare_data()
+
+
+def test_an_archive_names_what_it_passes_over(tmp_path, capsys):
+    examples(write(tmp_path, {"a.zip": as_zip({"a.csv": as_csv(["text", "label"]), "more.json": "[]"})}))
+    assert "such as more.json" in capsys.readouterr().err
+
+
+def test_more_files_of_one_class_than_a_stream_opens_are_refused(tmp_path):
+    files = {f"{label}.csv": "text,label\n" + f"a text,{label}\n" * 600 for label in range(10)}
+    with pytest.raises(DataError, match="sorted by label"):
+        LabelledDataModule(write(tmp_path / "data", files), cache=False, holdout=0).prepare_data()

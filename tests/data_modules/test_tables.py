@@ -107,3 +107,23 @@ def test_vector_files_round_trip(tmp_path_factory, table, suffix):
         vector_files.write(file, list(table), np.float32(list(table.values())), suffix == "bin")
     words, vectors = vector_files.read(str(path))
     assert dict(zip(words, map(tuple, vectors.tolist()), strict=True)) == table
+
+
+def test_a_label_that_sounds_like_a_header_is_none():
+    assert cells("a.csv", ",utterance,kind\n0,nice site,comment\n") == [("0", "nice site", "comment")]
+
+
+def test_spaces_after_commas_leave_no_quotes():
+    assert cells("a.csv", '"text", "label"\n"a, b", "pos"\n') == [("a, b", "pos")]
+
+
+def test_two_bare_quotes_hide_no_broken_row_between_them():
+    with pytest.raises(DataError, match="line 3: 2 cells"):
+        cells("a.tsv", 'id\ttext\tlabel\n1\t"hello\tpos\n2\tsay\n3\tscreen 5"\tneg\n')
+
+
+def test_utf_8_is_never_garbled():
+    with pytest.raises(DataError, match="line 22: not utf-8"):
+        cells("a.csv", b"text\n" + "très bon\n".encode() * 20 + b"caf\xe9\n")
+    with as_text("a.txt", io.BytesIO("café".encode()), "cp1250") as text:
+        assert text.read() == "café"

@@ -17,10 +17,10 @@ def test_any_image_size(size, channels):
     assert residual.Discriminator(size, channels, 2, 1, code_dim=4)(images, torch.randn(3, 4)).shape == (3,)
 
 
-def test_upsampling_is_bilinear_within_the_border():
+def test_upsampling_is_bilinear():
     x = torch.randn(2, 3, 5, 5)
     expected = torch.nn.functional.interpolate(x, scale_factor=2, mode="bilinear")
-    torch.testing.assert_close(residual.Upsample(3)(x)[..., 1:-1, 1:-1], expected[..., 1:-1, 1:-1])
+    torch.testing.assert_close(residual.Upsample(3)(x), expected)
 
 
 def test_augmentation_equals_its_description():

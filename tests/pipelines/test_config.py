@@ -79,12 +79,14 @@ def test_printed_settings_can_be_trained_from(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "preset", [name for name in pipelines.presets() if not name.startswith(("cluster/", "pipelines/"))]
+    "preset", [name for name in pipelines.presets() if not name.startswith(("cluster/", "games/", "pipelines/"))]
 )
 def test_every_preset_trains(preset, tmp_path):
     own_data = [layer for layer in MODELS[preset.partition("/")[0]](tmp_path) if layer.startswith("data.")]
     if task := {"relations": write_relations, "tag": write_tags}.get(getattr(load_config(preset).data, "task", None)):
         own_data = [f"data.train={task(tmp_path / 'own.txt')}"]
+    if preset.startswith("gan/"):
+        own_data.append("model.score_samples=8")
     result = pipelines.train(preset, *own_data, "trainer.max_steps=1")
     assert (result.status, result.steps) == ("FINISHED", 1)
 

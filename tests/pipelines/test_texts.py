@@ -160,5 +160,6 @@ def test_predict_equals_the_module_and_needs_no_lightning(run):
     assert list(row["probabilities"].values()) == pytest.approx(
         next(model.predict([["w1", "superb", "w2"]]))[0][0], abs=1e-6
     )
+    assert len(list(pipelines.predict(run, [None, float("nan"), ""]))) == 3
     script = f"import sys, pipelines; list(pipelines.predict({run!r}, ['a'])); sys.exit('lightning' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
