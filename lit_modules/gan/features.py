@@ -69,6 +69,8 @@ def inception(folder: Path | None) -> nn.Module:
     files = sorted(folder.glob("*inception*.pth")) if folder else [None]
     if not files:
         raise ValueError("it holds no file like weights-inception-2015-12-05-6726825d.pth")
+    if folder:  # torch-fidelity would unpickle anything
+        torch.load(str(files[0]), weights_only=True)
     return NoTrainInceptionV3("inception-v3-compat", ["2048"], str(files[0]) if folder else None, antialias=False)
 
 

@@ -92,7 +92,6 @@ def test_when_one_process_dies_none_is_left(victim, tmp_path):
     ("devices", "cache", "kills"),
     [
         (1, False, 2),
-        (2, True, 1),
         *(pytest.param(devices, cache, 5, marks=pytest.mark.slow) for devices in (1, 2) for cache in (True, False)),
     ],
 )
