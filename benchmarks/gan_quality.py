@@ -44,9 +44,12 @@ def plain(name: str, seconds: float, out: Path) -> None:
 
 def modern(data: str, seconds: float, out: Path) -> None:
     layers = ["gan/modern", f"data.train={data}", "data.image_size=32", "trainer.devices=1", *([] if ON_GPU else SMALL)]
-    trial = pipelines.train(*layers, "trainer.max_steps=200", "trainer.eval_every=200")
-    speed = trial.metrics["train/images_per_second"] / pipelines.load_config(*layers).data.batch_size
-    interval = int(0.95 * seconds * speed / POINTS)  # the rest is for starting and scoring
+    marks, trial_steps = [], 2000 if ON_GPU else 200
+    for steps in (10, 10, trial_steps):  # the first warms up, and the second shows what a run costs besides its steps
+        trial = pipelines.train(*layers, f"trainer.max_steps={steps}", f"trainer.eval_every={steps}")
+        marks.append(clock())
+    speed = (trial_steps - 10) / (marks[2] - 2 * marks[1] + marks[0])
+    interval = int(0.97 * seconds * speed / POINTS)  # the rest is for starting and scoring
     began = clock()
     result = pipelines.train(*layers, f"trainer.max_steps={POINTS * interval}", f"trainer.eval_every={interval}")
     print(f"gan/modern took {clock() - began:.0f} s for {result.steps} steps")

@@ -14,6 +14,7 @@ from lit_modules.seeds import seeded
 
 PAGE = 64  # seeds drawn in one pass
 CODE_DIM = 64
+CODE_SPREAD = 0.15  # a code as loud as the noise makes G ignore the noise, and draw one image for each class
 CLASSES_SHOWN = 20
 
 
@@ -26,7 +27,7 @@ class Latents(nn.Module):
         super().__init__()
         self.noise, self.noise_dim = settings.noise, settings.noise_dim
         self.class_counts, self.code_dim = class_counts, CODE_DIM if class_counts else 0
-        codes = torch.randn(len(class_counts), CODE_DIM, generator=seeded(seed, "codes"))
+        codes = CODE_SPREAD * torch.randn(len(class_counts), CODE_DIM, generator=seeded(seed, "codes"))
         self.register_buffer("codes", codes if class_counts else None)
 
     def batch(self, count: int, random: torch.Generator, labels: Tensor | None = None) -> Tensor:

@@ -99,8 +99,8 @@ def test_spectral_normalisation_holds_through_training(architecture):
 def test_a_conditional_gan_draws_the_class_asked_for(settings):
     labels = torch.arange(8) % 2
     images = (labels - 0.5)[:, None, None, None].expand(8, 1, 32, 32)
-    gan = GAN(32, 1, {"dark": 3, "light": 1}, width=4, lr=2e-3, noise_dim=8, **settings)
-    stock_trainer(max_steps=80).fit(gan, iter([(images, labels)] * 80))
+    gan = GAN(32, 1, {"dark": 3, "light": 1}, width=4, lr=2e-3, noise_dim=2, **settings)
+    stock_trainer(max_steps=150).fit(gan, iter([(images, labels)] * 150))
     dark, light, any_class = (gan.sample(range(256), label).mean((1, 2, 3)) for label in ("dark", "light", None))
     assert dark.max() < light.min()
     assert (any_class > dark.max()).mean() == pytest.approx(0.25, abs=0.08)
