@@ -1,6 +1,7 @@
 """Preparing photographs and a corpus from nothing, beside `datasets` and gensim on the same cores."""
 
 import os
+import shutil
 import tempfile
 import time
 from functools import partial
@@ -19,6 +20,7 @@ from data_modules.machine import usable_cores
 from data_modules.text.corpus import CorpusDataModule
 
 SIZE = 64
+PHOTOS = {"As they are": (6000, None), "1024 x 768": (2000, (1024, 768)), "4000 x 3000": (100, (4000, 3000))}
 
 
 def resized(row: dict[str, Any]) -> dict[str, bytes]:
@@ -46,17 +48,19 @@ def tercet(module: type, folder: Path, **settings: Any) -> float:
 
 
 def main(photos: Path | None = None, corpus: Path | None = None, rounds: int = 3) -> None:
-    """The JPEG files under --photos are repeated as they are, and also enlarged to a phone's 12 million pixels."""
+    """The JPEG files under --photos are repeated as they are, and also enlarged."""
     with scratch_home() as scratch:
         originals = sorted(photos.rglob("*.jpg")) if photos else []
-        for title, count in {"As they are": 6000, "12 megapixels": 100}.items() if originals else ():
+        for title, (count, size) in PHOTOS.items() if originals else ():
             (folder := scratch / title).mkdir()
             for number in range(count):
-                original, copy = originals[number % len(originals)], folder / f"{number}.jpg"
-                if count > 100:
-                    copy.write_bytes(original.read_bytes())
+                copy = folder / f"{number}.jpg"
+                if number >= len(originals):
+                    shutil.copy(folder / f"{number % len(originals)}.jpg", copy)
+                elif size:
+                    Image.open(originals[number]).resize(size, Image.Resampling.BILINEAR).save(copy, quality=92)
                 else:
-                    Image.open(original).resize((4000, 3000), Image.Resampling.BILINEAR).save(copy, quality=92)
+                    shutil.copy(originals[number], copy)
             ours = partial(tercet, ImageDataModule, folder, image_size=SIZE)
             print(race(title, "images", {"datasets loop": partial(datasets_loop, folder), "Tercet": ours}, rounds))
         if corpus:

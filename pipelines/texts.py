@@ -1,9 +1,11 @@
 """Using a BiLSTM run."""
 
+import gc
 import io
 import select
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -75,10 +77,22 @@ def _answers(run: str, texts: Texts, overrides: Iterable[Layer]) -> Iterator[lis
     classifier = Classifier(_model(runs), settings)
 
     def each_group() -> Iterator[list[Row]]:
-        yield from map(classifier.answer, _grouped(records, waits=isinstance(texts, str) and texts == "-"))
+        answers = map(classifier.answer, _grouped(records, waits=isinstance(texts, str) and texts == "-"))
+        yield from iter(partial(_without_collection, answers), None)
         classifier.report_truncation()
 
     return each_group()
+
+
+def _without_collection(answers: Iterator[list[Row]]) -> list[Row] | None:
+    """The next group. Its many small objects would have the garbage collector walk all of PyTorch's again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return next(answers, None)
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _model(runs: list[Run]) -> Any:

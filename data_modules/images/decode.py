@@ -68,7 +68,11 @@ def pixels(row: Row, size: int, channels: int, expect_grey: bool = False) -> np.
 
 
 def has_colour(image: Image.Image) -> bool:
-    return image.mode == "RGB" and bool(np.ptp(np.asarray(image), axis=2).max() > 2)  # JPEG's rounding is no colour
+    if image.mode != "RGB":
+        return False
+    red, green, blue = np.asarray(image).transpose(2, 0, 1).copy()
+    spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+    return bool(spread.max() > 2)  # JPEG's rounding is no colour
 
 
 def _flatten(image: Image.Image) -> Image.Image:

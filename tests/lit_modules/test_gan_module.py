@@ -89,6 +89,8 @@ def test_r3gan_equals_its_formula(updates, d_steps):
 def test_spectral_normalisation_holds_through_training(architecture):
     gan = GAN(32, 3, width=4, architecture=architecture, spectral_norm=True, loss="hinge", d_steps=2)
     stock_trainer(max_steps=6).fit(gan, iter(batches(6)))
+    for batch in batches(10):  # each pass is a step of the power iteration
+        gan.discriminator(batch / 255)
     weights = [layer.weight for layer in gan.discriminator.modules() if hasattr(layer, "parametrizations")]
     norms = [torch.linalg.matrix_norm(weight.flatten(1), 2).item() for weight in weights]
     assert len(norms) >= 4
