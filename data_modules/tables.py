@@ -1,16 +1,21 @@
 """Parquet shards and Hub data sets, as `datasets` streams."""
 
-import glob
+from collections.abc import Iterator
 
 import datasets
 import fsspec
+import pyarrow as pa
 import pyarrow.parquet as pq
+from datasets.iterable_dataset import ArrowExamplesIterable
+from datasets.table import table_cast
 
 from data_modules.cache import cache_root
 from data_modules.errors import DataError, NoSuchSplitError
 from data_modules.paths import HUB, SPLITS
 from data_modules.settings import DataSettings
 from data_modules.sources import Source
+
+PIECE_ROWS = 256
 
 
 def open_table(
@@ -36,12 +41,22 @@ def _open_hub(source: Source, settings: DataSettings) -> tuple[datasets.Iterable
 
 
 def _open_parquet(source: Source) -> tuple[datasets.IterableDataset, int]:
-    rows = 0
+    """A shard for each file, read in pieces: the loader of `datasets` keeps all that it has read of one."""
+    rows, schemas = 0, []
     for place in source.files.values():
         with fsspec.open(place, expand=False) as file:
-            rows += pq.read_metadata(file).num_rows
-    files = [place if "://" in place else glob.escape(place) for place in source.files.values()]
-    return datasets.load_dataset("parquet", data_files=files, split="train", streaming=True, cache_dir=_scratch()), rows
+            table = pq.ParquetFile(file)
+            rows, schemas = rows + table.metadata.num_rows, schemas or [table.schema_arrow]
+    features = datasets.Features.from_arrow_schema(schemas[0])
+
+    def pieces(places: list[str]) -> Iterator[tuple[int, pa.Table]]:
+        for place in places:
+            with fsspec.open(place, expand=False) as file:
+                batches = pq.ParquetFile(file, pre_buffer=False).iter_batches(PIECE_ROWS, use_threads=False)
+                yield from enumerate(table_cast(pa.table(batch), features.arrow_schema) for batch in batches)
+
+    stream = ArrowExamplesIterable(pieces, {"places": list(source.files.values())})
+    return datasets.IterableDataset(stream, datasets.DatasetInfo(features=features)), rows
 
 
 def _scratch() -> str:
