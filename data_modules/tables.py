@@ -42,12 +42,13 @@ def _open_hub(source: Source, settings: DataSettings) -> tuple[datasets.Iterable
 
 def _open_parquet(source: Source) -> tuple[datasets.IterableDataset, int]:
     """A shard for each file, read in pieces: the loader of `datasets` keeps all that it has read of one."""
-    rows, schemas = 0, []
+    rows, features = 0, None
     for place in source.files.values():
         with fsspec.open(place, expand=False) as file:
             table = pq.ParquetFile(file)
-            rows, schemas = rows + table.metadata.num_rows, schemas or [table.schema_arrow]
-    features = datasets.Features.from_arrow_schema(schemas[0])
+            rows += table.metadata.num_rows
+            features = features or datasets.Features.from_arrow_schema(table.schema_arrow)
+    assert features
 
     def pieces(places: list[str]) -> Iterator[tuple[int, pa.Table]]:
         for place in places:
