@@ -52,7 +52,7 @@ class GAN(Model):
             self.settings, image_size, channels, self.latents.code_dim, reference, seed
         )
         self.kept = deepcopy(self.averaged)
-        self.register_buffer("best", torch.tensor([torch.inf, 0], dtype=torch.float64))
+        self.register_buffer("best", torch.zeros(2, dtype=torch.float64))
         self.register_load_state_dict_pre_hook(_supply_best)
         self.to(memory_format=torch.channels_last)
         self.score_as(self.settings)
@@ -167,7 +167,7 @@ class GAN(Model):
             return {}
         distance = metrics[f"val/{scorer_for(self._scoring, self.device).metric('fd')}"]
         self._stale += 1
-        if distance < self.best[0]:
+        if not self.best[1] or distance < self.best[0]:
             self.kept.load_state_dict(self.averaged.state_dict())
             self.best.copy_(self.best.new_tensor([distance, self.global_step]))
             self._stale = 0

@@ -65,7 +65,8 @@ def test_what_a_run_holds(tmp_path, home, monkeypatch):
     assert run.data.metrics["train/images_per_second"] > 0
     assert run.data.metrics["system/system_memory_usage_megabytes"] > 0
     steps = {name: [step for step, _ in curve] for name, curve in curves(result.run_id).items()}
-    assert steps == {f"train/{name}": [8, 16, 20] for name in ("d_loss", "g_loss", "d_real", "d_fake")}
+    assert [steps[f"train/{name}"] for name in ("d_loss", "g_loss", "d_real", "d_fake")] == [[8, 16, 20]] * 4
+    assert steps["val/fd_random"][-1:] == steps["eval/fd_random"] == [20]
 
     stored = Path(client.download_artifacts(result.run_id, "", str(tmp_path / "copy")))
     names = {path.relative_to(stored).as_posix() for path in stored.rglob("*.*")}
