@@ -1,5 +1,7 @@
 """The `tercet` command: a thin layer over the Python interface. Imports wait until a command needs them."""
 
+import atexit
+import gc
 import json
 import sys
 from dataclasses import asdict
@@ -277,6 +279,9 @@ def _finish(result: "Result | None", as_json: bool) -> None:
 
 
 def main() -> None:
+    # Full collections walk all that the libraries import, which takes a second as they load and another on exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="tercet")
     except Exception as error:
