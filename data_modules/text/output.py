@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from data_modules.errors import DataError
 
 Row = dict[str, Any]
@@ -16,14 +18,17 @@ _FORMULA = re.compile(r"\s*(?![-+]?[\d.]+(e[-+]?\d+)?$)[-+=@]|[\t\r]", re.IGNORE
 
 def write_json_lines(file: TextIO, groups: Iterable[Iterable[Row]]) -> None:
     """Each group of rows is passed on at once, for a reader that waits."""
-    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     for rows in groups:
-        file.writelines(_escaped(encode(row)) + "\n" for row in rows)
+        file.writelines(map(_json_line, rows))
         file.flush()
 
 
-def _escaped(line: str) -> str:
-    return line if line.isascii() else _UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], line)
+def _json_line(row: Row) -> str:
+    try:
+        line = to_json(row, fallback=str).decode()  # several times as fast as `json` on numbers
+    except PydanticSerializationError:  # a cell has half of a surrogate pair, or bytes that are no text
+        line = json.dumps(row, default=str)
+    return (line if line.isascii() else _UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], line)) + "\n"
 
 
 def write_csv(file: TextIO, groups: Iterable[Iterable[Row]]) -> None:

@@ -16,20 +16,27 @@ class LookupLSTM:
     def __init__(self, layer: Recurrence, vectors: Tensor) -> None:
         w_x, w_h, bias = layer.stacked()
         doubled = w_h.new_tensor([1, 1, 2, 1]).repeat_interleave(w_h.shape[2])  # of the gates i, f, g and o
-        self._given = ((vectors @ w_x.mT).add_(bias[:, None]).mul_(doubled)).flatten(0, 1)  # D * V x 4H
-        self._w_h, self._words = (w_h.mT * doubled * 2).contiguous(), len(vectors)
+        self._given = (vectors @ w_x.mT).add_(bias[:, None]).mul_(doubled)  # D x V x 4H
+        self._w_h = w_h * doubled[:, None] * 2
 
     def __call__(self, words: Tensor, lengths: Tensor) -> list[Tensor]:
         """Each direction's states, B x T x H, in the text's order."""
-        (directions, hidden, _), (texts, steps) = self._w_h.shape, words.shape
-        order = reversal(lengths, steps)
-        rows = torch.stack([words, words.take(order).view_as(words) + self._words][:directions])
-        states, gates = (self._w_h.new_empty(directions, texts, *size) for size in [(steps, hidden), (4 * hidden,)])
-        (i, f, g, o), half_h, twice_c = gates.chunk(4, -1), *self._w_h.new_zeros(2, directions, texts, hidden)
-        for step, chosen in enumerate(rows.flatten(0, 1).T.contiguous()):
-            torch.index_select(self._given, 0, chosen, out=gates.flatten(0, 1))
-            gates.baddbmm_(half_h, self._w_h).sigmoid_()
+        forward = self._states(0, words)
+        if len(self._w_h) == 1:
+            return [forward]
+        order = reversal(lengths, words.shape[1])
+        backward = self._states(1, words.take(order).view_as(words))
+        return [forward, backward.flatten(0, 1).index_select(0, order).view_as(backward)]
+
+    def _states(self, direction: int, words: Tensor) -> Tensor:
+        given, w_h = self._given[direction], self._w_h[direction]
+        states = w_h.new_empty(*words.shape, w_h.shape[1])
+        half_h, twice_c = w_h.new_zeros(2, len(words), w_h.shape[1])
+        for step, chosen in enumerate(words.T.contiguous()):
+            # oneDNN's `addmm`. PyTorch's own goes to MKL, which leaves half of an AMD core's vector width unused.
+            gates = torch.ops.mkldnn._linear_pointwise.binary(half_h, given.index_select(0, chosen), w_h, None, "add")
+            i, f, g, o = gates.sigmoid_().chunk(4, -1)
             twice_c.mul_(f).addcmul_(i, g, value=4).sub_(i, alpha=2)
             torch.sigmoid(twice_c, out=half_h).sub_(0.5).mul_(o)
-            torch.mul(half_h, 2, out=states[:, :, step])
-        return [states[0], *(back.flatten(0, 1).index_select(0, order).view_as(back) for back in states[1:])]
+            torch.mul(half_h, 2, out=states[:, step])
+        return states

@@ -20,8 +20,8 @@ from lit_modules.bilstm.settings import BiLSTMSettings
 
 Text = Sequence[str]
 
-CHUNK_TOKENS = 2**18  # that are sorted by length together
-BATCH_TOKENS = 2**13
+CHUNK_TOKENS = 2**19  # that are sorted by length together
+BATCH_TOKENS, BATCH_TEXTS = 2**15, 800
 
 
 class Prediction(NamedTuple):
@@ -77,7 +77,8 @@ class Predictor:
         network, settings, keep = self.network, self.network.settings, Dropout()
         features = torch.from_numpy(self.lexicon.describe(vocabulary)).to(self.pretrained.device)
         plain_lstm = "lstm" in settings.encoder and not settings.peepholes
-        if not (plain_lstm and features.is_cpu) or settings.position_dim:  # which makes an input depend on its place
+        has_onednn = features.is_cpu and torch.backends.mkldnn.is_available()
+        if not (plain_lstm and has_onednn) or settings.position_dim:  # which makes an input depend on its place
             return lambda words: network(
                 network.embed(features[words], self.pretrained, keep), features[words, 0], keep
             )
@@ -120,4 +121,5 @@ def _batches(lengths: np.ndarray) -> Iterator[np.ndarray]:
     """Longest first, in each and over all."""
     order, start = np.argsort(-lengths, kind="stable"), 0
     while start < len(order):
-        yield order[start : (start := start + max(1, BATCH_TOKENS // lengths[order[start]]))]
+        size = np.clip(BATCH_TOKENS // lengths[order[start]], 1, BATCH_TEXTS)
+        yield order[start : (start := start + size)]

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import unicodedata
+from datetime import date
 
 import numpy as np
 import pytest
@@ -89,6 +90,12 @@ def test_output_keeps_a_row_a_line_and_starts_no_formula(texts):
     assert [row["text"] for row in csv.DictReader(io.StringIO(table.getvalue(), newline=""))] == [
         f"'={t}" for t in texts
     ]
+
+
+def test_cells_that_are_no_valid_text_still_give_a_line():
+    write_json_lines(lines := io.StringIO(), [[{"text": "cut \ud83d"}, {"blob": b"\xff"}, {"day": date(2020, 1, 2)}]])
+    written = [{"text": "cut \ud83d"}, {"blob": r"b'\xff'"}, {"day": "2020-01-02"}]
+    assert list(map(json.loads, lines.getvalue().splitlines())) == written
 
 
 @given(st.text("aéÉñüά한글がベ👍🏽 .'"))
