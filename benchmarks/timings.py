@@ -4,10 +4,12 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import typer
@@ -18,6 +20,7 @@ from benchmarks.racing import measured, scratch_home
 from benchmarks.word2vec_scale import generate
 from data_modules.console import console
 from pipelines import catalog
+from pipelines.store import Store
 from pipelines.texts import write_predictions
 
 TERCET = [sys.executable, "-m", "pipelines"]
@@ -42,23 +45,31 @@ def first_step(name: str, layers: list[str]) -> None:
     print(f"train {name:<12} cold: {times[0]}; warm: {times[1]}", flush=True)
 
 
-def overhead(layers: list[str], steps: int) -> None:
-    """The Trainer's time in a run, beside that of the same module's steps alone."""
-    from lightning import Trainer
+@contextmanager
+def timed(owner: type, method: str, clock: Callable[[], float]) -> Iterator[list[float]]:
+    original, spans = getattr(owner, method), []
 
-    from pipelines.trainer import arithmetic, memory_kept
+    @wraps(original)
+    def timing(*arguments: Any) -> None:
+        began = clock()
+        original(*arguments)
+        spans.append(clock() - began)
 
-    config = pipelines.load_config(*layers)
-    data, ratios = config.data.build(config.seed), []
-    for _ in range(3):
-        tracked = pipelines.train(*layers, f"trainer.max_steps={steps}", f"trainer.eval_every={steps}").train_seconds
-        model = config.model.build(config.seed, **data.shape)
-        trainer = Trainer(max_steps=steps, barebones=True)
-        with arithmetic(config), memory_kept():
-            began = time.perf_counter()
-            trainer.fit(model, datamodule=data)
-            ratios.append(tracked / (bare := time.perf_counter() - began) - 1)
-    print(f"{layers[0]}, {bare:.0f} s: tracking adds", ", ".join(f"{ratio:.1%}" for ratio in ratios), flush=True)
+    with patch.object(owner, method, timing):
+        yield spans
+
+
+def overhead(*layers: str) -> None:
+    """Timed within one run, since two runs differ by more than this."""
+    from lit_modules.base import Model
+
+    with (
+        timed(Model, "training_step", time.perf_counter) as steps,
+        timed(Store, "deliver", time.thread_time) as deliveries,
+    ):
+        seconds = pipelines.train(*layers).train_seconds
+    between, delivering = 1 - sum(steps) / seconds, sum(deliveries) / seconds
+    print(f"{layers[0]}, {seconds:.0f} s: {between:.1%} between steps, {delivering:.1%} delivering", flush=True)
 
 
 def inputs(folder: Path) -> dict[str, list[str]]:
@@ -114,8 +125,8 @@ def main(only: str = "commands,overhead") -> None:
         if "commands" in only:
             commands(folder)
         if "overhead" in only:
-            overhead(["gan/quick", "model.features=none"], 200)
-            overhead(["bilstm/quick", "data.holdout=0"], 1000)
+            overhead("gan/quick", "model.features=none")
+            overhead("bilstm/quick", "data.holdout=0")
 
 
 if __name__ == "__main__":
