@@ -40,6 +40,8 @@ if DEVICE.type == "cuda":
     CONTESTANTS["compiled bf16 loop"] = partial(peer, partial(plain_loop, compiled=True))
     CONTESTANTS["Tercet, model.compile"] = partial(tercet, layers=["model.compile=true"])
     CONTESTANTS["Tercet, no capture"] = partial(tercet, layers=["trainer.capture=false"])
+elif torch.cpu.get_capabilities().get("avx512_bf16"):
+    CONTESTANTS["Tercet, fp32"] = partial(tercet, layers=["trainer.precision=32"])
 MODERN: dict[str, Contestant] = {
     "plain fp32 loop": partial(peer, modern_loop),
     "Tercet": partial(tercet, preset="gan/modern"),

@@ -25,6 +25,10 @@ class ModelSettings(BaseModel):
         """The setting that rules a GPU out, if any."""
         return None
 
+    def gains_from_bf16_on_cpu(self) -> bool:
+        """Whether bf16-mixed is the default on a CPU that has instructions for it."""
+        return False
+
     def refuses(self, data_shape: dict[str, Any]) -> str | None:
         """Why this model can't train on such data, if it can't."""
         return None

@@ -66,7 +66,10 @@ def for_this_machine(config: Config) -> Config:
     if trainer.backend == "nccl" and not on_gpu:
         raise UsageError("trainer.backend=nccl needs GPUs: use gloo.")
 
-    has_bf16 = on_gpu and torch.cuda.get_device_capability(local_rank())[0] >= 8
+    if on_gpu:
+        has_bf16 = torch.cuda.get_device_capability(local_rank())[0] >= 8
+    else:
+        has_bf16 = config.model.gains_from_bf16_on_cpu() and torch.cpu.get_capabilities().get("avx512_bf16", False)
     threads = max(1, min(torch.get_num_threads(), usable_cores() // devices))
     return _check_share(
         config.changed(

@@ -189,7 +189,9 @@ def _record_resumption(run: Run, settings: dict[str, Any], now: dict[str, Any], 
     reasons = provenance.differences(record.provenance, now, numerical_only=True)
     if steps != record.planned_steps:
         reasons.append(f"steps: {record.planned_steps} -> {steps}")
-    before = flatten(record.config)
+    before, precision = flatten(record.config), settings["trainer"]["precision"]
+    if precision != before["trainer.precision"]:
+        reasons.append(f"precision: {before['trainer.precision']} -> {precision}")
     # MLflow's parameters can't change, so the new values become tags.
     run.log_tags(
         {f"tercet.resumed.{key}": value for key, value in flatten(settings).items() if value != before.get(key)}

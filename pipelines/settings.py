@@ -31,7 +31,7 @@ class TrainerSettings(Section):
     precision: Annotated[Literal["32-true", "bf16-mixed"] | None, _spelt(**{"32": "32-true", "bf16": "bf16-mixed"})] = (
         None
     )
-    """By default bf16-mixed on GPUs that have it, and otherwise 32-true."""
+    """By default bf16-mixed on GPUs that have it and, for a DCGAN, on such CPUs; otherwise 32-true."""
     threads: int | None = Field(None, ge=1, le=1024)
     """CPU threads of each rank, on which the CPU's rounding depends; by default its share of the cores."""
     backend: Literal["nccl", "gloo"] | None = None

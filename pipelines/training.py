@@ -113,13 +113,13 @@ def _checked(config: Config) -> Config:
 def _continued(run: Run, overrides: tuple[Layer, ...]) -> tuple[Config, list[str]]:
     """The run's settings with the overrides, and the keys that those change."""
     config, changed = overridden(run.record.config, overrides)
-    moved = "trainer.accelerator" in changed
     for key in changed:
-        if not key.startswith(FREE) or (key == "trainer.precision" and not moved):
+        if not key.startswith(FREE):
             raise UsageError(
                 f"{key}={changed[key][1]} would make it another experiment (it has {changed[key][0]}): start a new run."
             )
     # What was settled for the earlier devices is settled again for new ones.
+    moved = "trainer.accelerator" in changed
     stale = ["precision", "threads", "devices"] if moved else ["threads"] if "trainer.devices" in changed else []
     unsettled = {name: None for name in stale if f"trainer.{name}" not in changed}
     return _checked(config.changed("trainer", **unsettled)), list(changed)

@@ -67,6 +67,9 @@ class GANSettings(ModelSettings):
         usual = 0.1 * (image_size / 32) ** 2 if self.loss == "relativistic" else 0.0
         return self.model_copy(update={"gamma": usual if self.gamma is None else self.gamma})
 
+    def gains_from_bf16_on_cpu(self) -> bool:
+        return self.architecture == "dcgan"
+
     def located(self) -> Self:
         folder = self.features_folder and str(Path(self.features_folder).expanduser().absolute())
         return self.model_copy(update={"features_folder": folder})

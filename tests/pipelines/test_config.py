@@ -6,6 +6,7 @@ import pytest
 import pipelines
 from pipelines import UsageError, display, load_config
 from pipelines.config import as_yaml, fields
+from pipelines.devices import for_this_machine
 from tests.helpers import MODELS, ROOT, write_relations, write_tags
 
 
@@ -89,6 +90,21 @@ def test_every_preset_trains(preset, tmp_path):
         own_data.append("model.score_samples=8")
     result = pipelines.train(preset, *own_data, "trainer.max_steps=1")
     assert (result.status, result.steps) == ("FINISHED", 1)
+
+
+@pytest.mark.parametrize(
+    ("layers", "has_bf16", "precision"),
+    [
+        (["gan/quick"], True, "bf16-mixed"),
+        (["gan/quick"], False, "32-true"),
+        (["gan/quick", "trainer.precision=32"], True, "32-true"),
+        (["gan/quick", "gan/modern"], True, "32-true"),
+        (["bilstm/quick"], True, "32-true"),
+    ],
+)
+def test_a_cpu_takes_bf16_only_where_that_is_faster(layers, has_bf16, precision, monkeypatch):
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    assert for_this_machine(load_config(*layers, "trainer.accelerator=cpu")).trainer.precision == precision
 
 
 def test_settings_and_help_need_no_heavy_import():

@@ -98,9 +98,15 @@ def test_a_finished_run_can_be_extended_on_other_devices_and_is_tagged(kind, tmp
     assert checkpoints.weights_sha256(pipelines.load(first.run_id).last_weights()) == longer.weights_sha256
 
 
+def test_a_run_in_bf16_can_go_on_without_and_is_tagged(tmp_path):
+    run = pipelines.train(*tiny("gan", tmp_path, "trainer.precision=bf16")).run_id
+    assert pipelines.resume(run, "trainer.max_steps=30", "trainer.precision=32").steps == 30
+    assert tags(run)["tercet.inexact"] == "steps: 20 -> 30; precision: bf16-mixed -> 32-true"
+
+
 def test_resume_refuses_another_experiment_but_lets_the_data_move(tmp_path, home):
     run = pipelines.train(*tiny("gan", tmp_path)).run_id
-    for change in ("model.lr=0.1", "seed=1", "data.batch_size=16", "data.cache=false", "trainer.precision=bf16"):
+    for change in ("model.lr=0.1", "seed=1", "data.batch_size=16", "data.cache=false"):
         with pytest.raises(UsageError, match="another experiment"):
             pipelines.resume(run, "trainer.max_steps=30", change)
     with pytest.raises(UsageError, match="at step 20 already"):
