@@ -2,6 +2,8 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+LONGEST_ROW = 10**8  # characters
+
 
 class DataError(ValueError):
     """The data can't be used as given. The message names the cause and the mend."""
@@ -13,6 +15,10 @@ class NoSuchSplitError(DataError):
 
 class BrokenOffError(ConnectionError):
     """The network failed, which is no fault of the data's."""
+
+
+def too_long(place: str) -> DataError:
+    return DataError(f"{place} has over {LONGEST_ROW:,} characters: split it into several texts.")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

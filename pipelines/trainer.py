@@ -1,7 +1,9 @@
 """Lightning's Trainer and DDP strategy, as a run needs them."""
 
+import ctypes
 import logging
 import os
+import platform
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
@@ -17,7 +19,6 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
 from data_modules.cache import cache_root
-from data_modules.machine import memory_kept
 from pipelines import devices
 from pipelines.run import Run
 from pipelines.saving import AtomicCheckpoints
@@ -135,3 +136,21 @@ def arithmetic(config: Config) -> Iterator[None]:
         yield
     finally:
         switch(*before, filled)
+
+
+@contextmanager
+def memory_kept() -> Iterator[None]:
+    """glibc returns large blocks to the system, and each step would fault all its activations in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, trim_threshold, mmap_threshold, mmap_max = ctypes.CDLL(None), -1, -3, -4  # from malloc.h
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
+    try:
+        yield
+    finally:  # to where glibc's own adjustment ends up
+        libc.mallopt(mmap_max, 65536)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 64 << 20)
+        libc.malloc_trim(0)

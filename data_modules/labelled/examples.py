@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from data_modules.errors import DataError
+from data_modules.errors import LONGEST_ROW, DataError, too_long
 from data_modules.labelled.formats import Record
 from data_modules.labelled.settings import LabelledSettings
-from data_modules.text.files import LONGEST_ROW, too_long
 from data_modules.text.tokenizer import MARKERS, sentence_tokens
 
 Example = tuple[list[str], str | list[str]]  # tokens, and the label or their tags

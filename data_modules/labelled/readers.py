@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from data_modules.console import say_once
-from data_modules.errors import DataError, NoSuchSplitError
+from data_modules.errors import LONGEST_ROW, DataError, NoSuchSplitError
 from data_modules.labelled.classes import several
 from data_modules.labelled.formats import Record, is_conll, is_semeval, read_conll, read_semeval
 from data_modules.labelled.settings import LabelledSettings
@@ -22,7 +22,7 @@ from data_modules.sources import Source
 from data_modules.stream import Shards
 from data_modules.text import files, sheets
 from data_modules.text.delimited import open_csv, open_sheet
-from data_modules.text.files import CONLL, LONGEST_ROW, WORKBOOKS, as_text, members
+from data_modules.text.files import CONLL, WORKBOOKS, as_text, members
 from data_modules.text.readers import DOCSTRINGS, docstrings
 from data_modules.text.sheets import USUAL_TEXTS, Sheet, obvious
 from data_modules.text.workbooks import open_workbook

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from data_modules.errors import DataError
-from data_modules.text.files import LONGEST_ROW
+from data_modules.errors import LONGEST_ROW, DataError
 from data_modules.text.sheets import TITLE_LINES, Cells, Sheet, header_among, open_json_lines, tabulate
 
 QUOTED_LINES = 1000  # at most, in a cell of a TSV file

@@ -15,7 +15,7 @@ import chardet
 import fsspec
 
 from data_modules.console import say_once
-from data_modules.errors import DataError, reading
+from data_modules.errors import LONGEST_ROW, DataError, reading, too_long
 from data_modules.paths import TARS, Split
 
 DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -24,7 +24,6 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _INNER = (".txt", ".text", ".md", ".csv", ".tsv", ".jsonl", ".ndjson", *CONLL, *WORKBOOKS, "")  # "" is as in text8
 SUFFIXES = (*_INNER, *DECOMPRESSORS, *TARS, ".zip", ".parquet")
 SAMPLE_BYTES = 200_000
-LONGEST_ROW = 10**8  # characters
 
 # A few accents can't tell the Latin code pages apart, so only the commonest is considered.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -85,10 +84,6 @@ def lines(name: str, text: TextIO) -> Iterator[str]:
         if len(line) > LONGEST_ROW + 1:
             raise too_long(f"{name}, line {number}")
         yield line
-
-
-def too_long(place: str) -> DataError:
-    return DataError(f"{place} has over {LONGEST_ROW:,} characters: split it into several texts.")
 
 
 def _encoding(name: str, sample: bytes, given: str | None) -> str:

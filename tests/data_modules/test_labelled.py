@@ -337,7 +337,8 @@ def test_an_archive_writes_nothing(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "pos/a.txt"])
 def test_a_row_past_the_limit_is_refused_before_it_is_read_whole(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("data_modules.text.files.LONGEST_ROW", 100)
+    for module in ("errors", "text.files"):
+        monkeypatch.setattr(f"data_modules.{module}.LONGEST_ROW", 100)
     write(tmp_path / "data", {name: "\n" + "x" * 200})
     with pytest.raises(DataError, match="line 2 has over 100 characters"):
         LabelledDataModule(tmp_path / "data").prepare_data()
