@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
-from urllib.parse import quote
 
 from data_modules.cache import digest
 from data_modules.console import say
@@ -17,7 +16,7 @@ from pipelines import catalog, display
 from pipelines.config import flatten
 from pipelines.errors import UsageError
 from pipelines.run import Record, Run
-from pipelines.store import TRAINING_VIEW, Store
+from pipelines.store import Store
 
 # Runs that differ only in these are repeats of one experiment.
 _REPEATS = re.compile(
@@ -117,10 +116,9 @@ def link(runs: Sequence[Run], port: int = 5000) -> str | None:
         say("The link leaves out the runs that another MLFLOW_TRACKING_URI tracks.")
     experiments = [store.experiment_id(name) for name in dict.fromkeys(run.record.config["experiment"] for run in here)]
     runs_part, experiments_part = (
-        quote(json.dumps(ids, separators=(",", ":"))) for ids in ([run.id for run in here], experiments)
+        json.dumps(ids, separators=(",", ":")) for ids in ([run.id for run in here], experiments)
     )
-    base = re.sub("//[^/]*@", "//", str(store.label)).rstrip("/") if store.is_server else f"http://127.0.0.1:{port}"
-    return f"{base}/#/compare-runs?runs={runs_part}&experiments={experiments_part}&{TRAINING_VIEW}" if here else None
+    return store.page("compare-runs", port, runs=runs_part, experiments=experiments_part) if here else None
 
 
 def group(runs: Sequence[Run]) -> list[Group]:

@@ -24,7 +24,7 @@ SECTIONS = {"data", "model", "trainer"}
 LIMITS = {"trainer.max_steps", "trainer.max_epochs"}
 # No result depends on these, or only on content that a run checks.
 INCIDENTAL = re.compile(
-    r"name|cluster.*|model\.vectors|data\.(train|val|workers)|trainer\.(.*checkpoint.*|keep_.*|capture)"
+    r"name|cluster.*|model\.(vectors|features_folder)|data\.(train|val|workers)|trainer\.(.*checkpoint.*|keep_.*|capture)"
 )
 DEEPEST, LARGEST = 32, 1_000_000  # of a YAML file: levels; and bytes or values
 

@@ -23,7 +23,7 @@ from pipelines.reproduction import compare_with_original
 from pipelines.run import Record, Result, Run, make_home
 from pipelines.settings import Config
 from pipelines.signals import StopRequest, stop_on_signals
-from pipelines.store import TRAINING_VIEW, Store, may_write
+from pipelines.store import Store, may_write
 
 if TYPE_CHECKING:
     from data_modules.base import DataModule
@@ -41,7 +41,7 @@ def new_run(settings: dict[str, Any], store: Store, reproduces: str | None = Non
         experiment = store.experiment_id(settings["experiment"])
         record.id = store.client.create_run(experiment, run_name=settings["name"]).info.run_id
         if store.uri.startswith("http"):
-            record.link = f"{str(store.label).rstrip('/')}/#/experiments/{experiment}/runs/{record.id}?{TRAINING_VIEW}"
+            record.link = store.page(f"experiments/{experiment}/runs/{record.id}")
     run = Run.create(record)
     commit, diff = provenance.git_state()
     run.log_tags({"tercet.kind": settings["kind"], "mlflow.source.git.commit": commit, "tercet.reproduces": reproduces})
@@ -186,12 +186,8 @@ def _record_resumption(run: Run, settings: dict[str, Any], now: dict[str, Any], 
     if steps < reached:
         raise UsageError(f"Run {run.id} is at step {reached} already: set trainer.max_steps to that or more.")
 
-    reasons = provenance.differences(record.provenance, now, numerical_only=True)
-    if steps != record.planned_steps:
-        reasons.append(f"steps: {record.planned_steps} -> {steps}")
-    before, precision = flatten(record.config), settings["trainer"]["precision"]
-    if precision != before["trainer.precision"]:
-        reasons.append(f"precision: {before['trainer.precision']} -> {precision}")
+    reasons = provenance.differences(record.provenance, now, numerical_only=True) + record.departures(steps, settings)
+    before = flatten(record.config)
     # MLflow's parameters can't change, so the new values become tags.
     run.log_tags(
         {f"tercet.resumed.{key}": value for key, value in flatten(settings).items() if value != before.get(key)}

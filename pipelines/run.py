@@ -64,6 +64,12 @@ class Record:
     called: float | None = None  # when a pipeline was last run again
     format: int = FORMAT
 
+    def departures(self, steps: int | None, config: dict[str, Any]) -> list[str]:
+        """Where another course differs from this one in what the weights depend on, and yet may be changed."""
+        precisions = self.config["trainer"]["precision"], config["trainer"]["precision"]
+        pairs = {"steps": (self.planned_steps, steps), "precision": precisions}
+        return [f"{name}: {ours} -> {other}" for name, (ours, other) in pairs.items() if ours != other]
+
 
 def make_home() -> Path:
     try:

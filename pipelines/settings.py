@@ -118,5 +118,9 @@ class Config(Section, Generic[DataT, ModelT]):
             raise ValueError("set trainer.max_steps or trainer.max_epochs")
         return self
 
+    def located(self) -> Self:
+        """The same, with paths that hold in any working folder."""
+        return self.model_copy(update={"data": self.data.located(), "model": self.model.located()})
+
     def changed(self, section: str, **values: Any) -> Self:
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})

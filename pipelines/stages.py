@@ -1,5 +1,6 @@
 """Runs a pipeline: here, one run after another, or on a cluster, as jobs that wait for each other."""
 
+import gc
 import time
 from dataclasses import dataclass
 
@@ -142,11 +143,12 @@ class _Runner:
         else:
             with life.failure_kept(run):
                 life.live(config, run)
+            gc.collect()  # a Trainer and its model hold each other
 
 
 def _located(point: Point) -> Config:
     with in_stage(point.stage):
-        config = point.config.model_copy(update={"data": point.config.data.located()})
+        config = point.config.located()
         return config if point.needs else pretrained.located(config)
 
 

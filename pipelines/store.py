@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from filelock import FileLock
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 EVENTS_A_DELIVERY = 200
-TRAINING_VIEW = "workflowType=machine_learning"  # without it, a link opens MLflow's view of language models
+BOOKMARK = "delivered"  # in a run's folder: how many bytes of its journal the store has
+TRAINING_VIEW = {"workflowType": "machine_learning"}  # without it, a link opens MLflow's view of language models
 
 
 class Store:
@@ -69,7 +70,16 @@ class Store:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         logging.getLogger("alembic").setLevel(logging.ERROR)
         with self._creating():
+            if not self.label and not (home() / "mlflow.db").exists():  # if it was removed, the journals refill it
+                for bookmark in home().glob(f"*/{BOOKMARK}"):
+                    if not Run(bookmark.parent).record.store:
+                        bookmark.unlink()
             return MlflowClient(self.uri)
+
+    def page(self, path: str, port: int = 5000, **query: str) -> str:
+        """A link into the server's UI, or into `tercet ui` on `port`."""
+        base = re.sub("//[^/]*@", "//", str(self.label)).rstrip("/") if self.is_server else f"http://127.0.0.1:{port}"
+        return f"{base}/#/{path}?{urlencode(query | TRAINING_VIEW)}"
 
     def check(self, experiment: str | None = None) -> None:
         """Fails quickly if the store can't be reached, or can't take a run in `experiment`."""
@@ -132,11 +142,11 @@ class Store:
 
     def deliver(self, run: Run) -> None:
         """Copies what is new in the run's journal. Repeating a delivery that broke off does no harm."""
-        bookmark = run.folder / "delivered"
+        bookmark = run.folder / BOOKMARK
         with FileLock(run.folder / "delivery.lock"):
             offset = int(bookmark.read_text()) if bookmark.exists() else 0
             while batch := list(islice(run.events(offset), EVENTS_A_DELIVERY)):
-                if self.is_file and self._enrol(run.record) and offset:  # the database was removed, so start over
+                if self.is_file and self._enrol(run.record) and offset:  # the store lost the run, so start over
                     offset = 0
                     continue
                 if self.client.get_run(run.id).info.lifecycle_stage != "active":

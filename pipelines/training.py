@@ -106,8 +106,7 @@ def _start(config: Config, original: Run | None = None) -> Result | None:
 
 
 def _checked(config: Config) -> Config:
-    located = {"data": config.data.located(), "model": config.model.located()}
-    return pretrained.located(config.model_copy(update={"name": config.name or config.kind} | located))
+    return pretrained.located(config.located().model_copy(update={"name": config.name or config.kind}))
 
 
 def _continued(run: Run, overrides: tuple[Layer, ...]) -> tuple[Config, list[str]]:

@@ -12,7 +12,7 @@ from data_modules.console import say
 from pipelines import catalog
 from pipelines.errors import RunError, UsageError
 from pipelines.signals import stop_on_signals
-from pipelines.store import TRAINING_VIEW, Store
+from pipelines.store import Store
 
 REFRESH_SECONDS = 10
 
@@ -21,9 +21,9 @@ def serve(port: int) -> None:
     store = Store.current()
     newest = catalog.runs(limit=1)
     experiment = store.experiment_id(newest[0]["experiment"] if newest else "tercet")
-    page = f"/#/experiments/{experiment}/runs?{TRAINING_VIEW}"
+    page = store.page(f"experiments/{experiment}/runs", port)
     if store.is_server:
-        print(f"{store.label}".rstrip("/") + page)
+        print(page)
         return
 
     if _answers(port):
@@ -46,7 +46,7 @@ def serve(port: int) -> None:
                 if server.poll() is not None:
                     raise RunError(f"The MLflow server ended with status {server.returncode}.")
                 if not announced and (announced := _answers(port)):
-                    print(f"http://127.0.0.1:{port}{page}", flush=True)
+                    print(page, flush=True)
                     say("Serving the MLflow UI; Ctrl-C stops it.")
                 if time.monotonic() - delivered_at > REFRESH_SECONDS:
                     catalog.deliver_all(store, quietly=True)

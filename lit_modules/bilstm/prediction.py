@@ -21,7 +21,8 @@ from lit_modules.bilstm.settings import BiLSTMSettings
 Text = Sequence[str]
 
 CHUNK_TOKENS = 2**19  # that are sorted by length together
-BATCH_TOKENS, BATCH_TEXTS = 2**15, 800
+BATCH_TEXTS, BATCH_TOKENS = 800, 2**15
+BATCH_PAIRS = 2**25  # of tokens, which a tagger's attention weighs
 
 
 class Prediction(NamedTuple):
@@ -121,5 +122,6 @@ def _batches(lengths: np.ndarray) -> Iterator[np.ndarray]:
     """Longest first, in each and over all."""
     order, start = np.argsort(-lengths, kind="stable"), 0
     while start < len(order):
-        size = np.clip(BATCH_TOKENS // lengths[order[start]], 1, BATCH_TEXTS)
+        longest = lengths[order[start]]
+        size = max(1, min(BATCH_TEXTS, BATCH_TOKENS // longest, BATCH_PAIRS // longest**2))
         yield order[start : (start := start + size)]

@@ -90,14 +90,14 @@ def examine(
     examples: Examples, predict: Callable[[Iterable[Text]], Iterator[Prediction]], classes: list[str], task: str
 ) -> Report:
     """A label that isn't among the `classes` is always mistaken."""
-    numbers = {name: (number, name) for number, name in enumerate(classes)}
+    numbers = {name: number for number, name in enumerate(classes)}
     gold: list[int] = []
     ends: list[int] = []
 
     def texts() -> Iterator[Text]:
         for tokens, labels in examples:
             given = [labels] if isinstance(labels, str) else labels
-            gold.extend(numbers.setdefault(label, (len(numbers), label))[0] for label in given)
+            gold.extend(numbers.setdefault(label, len(numbers)) for label in given)
             ends.append(len(gold))
             yield tokens
 
@@ -108,8 +108,7 @@ def examine(
     ]
     predicted, confidence, of_gold = np.array(answers).T
     loss = float(-np.log(of_gold[np.array(gold) < len(classes)].clip(1e-30)).mean())
-    names = [name for _, name in numbers.values()]
-    return Report(task, names, np.array(gold), predicted.astype(int), confidence, loss, np.array(ends))
+    return Report(task, list(numbers), np.array(gold), predicted.astype(int), confidence, loss, np.array(ends))
 
 
 def semeval_f1(confusion: np.ndarray, classes: Sequence[str]) -> float:

@@ -33,6 +33,7 @@ _FAST = ("fast",)
 @cache
 def learner(width: int) -> Callable[..., tuple[float, int]]:
     """The kernel for rows of this width, which is a constant in its machine code."""
+    assert width % LANES == 0
 
     def learn(
         inputs: np.ndarray,  # V, width

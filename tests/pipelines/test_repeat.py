@@ -58,15 +58,16 @@ def test_reproduce_links_the_runs(kind, tmp_path):
 
 
 def test_reproduce_names_what_differs(tmp_path, home):
-    run = Run(home / pipelines.train(*tiny("gan", tmp_path)).run_id)
+    run = Run(home / pipelines.train(*tiny("gan", tmp_path, "trainer.precision=32")).run_id)
     np.save(tmp_path / "images.npy", pictures(100, seed=1))
     recorded = run.record.provenance
     recorded["packages"]["torch"], recorded["code"]["sha256"], recorded["hardware"]["cpu"] = "1.0", "0" * 64, "abacus"
     run.update(provenance=recorded)
-    done = tercet("reproduce", run.id)
+    done = tercet("reproduce", run.id, "trainer.precision=bf16")
     assert done.returncode == 1
     for difference in ("data: fingerprint", "code: sha256 0000", "packages: torch 1.0 ->", "hardware: cpu abacus ->"):
         assert difference in done.stdout
+    assert "precision: 32-true -> bf16-mixed" in done.stdout
 
 
 @every_model

@@ -1,4 +1,5 @@
 import csv
+import gc
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import pipelines
+from lit_modules.base import Model
 from pipelines import UsageError, provenance
 from pipelines.plans import read_plan
 from pipelines.run import Run
@@ -201,3 +203,27 @@ def test_the_printed_link_opens_the_comparison(file, tmp_path):
             ui.wait(60)
     for expected in ("Comparing 3 Runs", "best_val/f1", "train/loss", *(each.name for each in result.runs)):
         assert expected in page
+
+
+def test_a_finished_runs_model_is_freed(file):
+    def models():
+        return sum(issubclass(type(each), Model) for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = models()
+        pipelines.run_pipeline(file)
+        assert models() == before
+    finally:
+        gc.enable()
+
+
+def test_a_stage_locates_its_models_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stage = {"preset": "gan/dcgan", "data.train": tiny("gan", tmp_path)[1].split("=")[1], "trainer.max_steps": 1}
+    stage |= {"data.batch_size": 8, "model": {"width": 4, "features": "none", "features_folder": "weights"}}
+    Path("one.yaml").write_text(json.dumps({"stages": {"gan": stage}}))
+    pipelines.run_pipeline("one.yaml")
+    (trained,) = (run.record.config for run in Run.all() if run.record.config["kind"] == "gan")
+    assert trained["model"]["features_folder"] == str(tmp_path / "weights")

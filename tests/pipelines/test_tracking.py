@@ -112,6 +112,18 @@ def test_a_job_on_a_cluster_leaves_sqlite_alone_until_runs_delivers(kind, tmp_pa
     assert (listed["run_id"], listed["status"], listed["metrics"]) == (result.run_id, "FINISHED", result.metrics)
 
 
+def test_the_journals_refill_a_database_that_was_removed(tmp_path, home):
+    result = pipelines.train(*tiny("gan", tmp_path))
+    (home / "mlflow.db").unlink()
+    (listed,) = tercet_json("runs")["runs"]
+    assert (listed["run_id"], listed["status"], listed["metrics"]) == (result.run_id, "FINISHED", result.metrics)
+
+
+def test_a_link_leaves_out_the_servers_user_and_password():
+    link = Store("https://me:secret@mlflow.example/").page("experiments/1/runs")
+    assert link == "https://mlflow.example/#/experiments/1/runs?workflowType=machine_learning"
+
+
 @pytest.mark.parametrize("behaviour", ["refuses", "never answers"])
 def test_an_unreachable_server_fails_the_start(behaviour, tmp_path, monkeypatch):
     with socket.socket() as server:
