@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
@@ -62,14 +62,15 @@ def timed(owner: type, method: str, clock: Callable[[], float]) -> Iterator[list
 def overhead(*layers: str) -> None:
     """Timed within one run, since two runs differ by more than this."""
     from lit_modules.base import Model
+    from pipelines.callbacks import Clock, Evaluator, Progress
+    from pipelines.saving import Saver
 
-    with (
-        timed(Model, "training_step", time.perf_counter) as steps,
-        timed(Store, "deliver", time.thread_time) as deliveries,
-    ):
+    hooks = [(callback, "on_train_batch_end") for callback in (Clock, Evaluator, Progress, Saver)]
+    with ExitStack() as stack:
+        spans = [stack.enter_context(timed(*hook, time.perf_counter)) for hook in [*hooks, (Model, "_report")]]
+        spans.append(stack.enter_context(timed(Store, "deliver", time.thread_time)))
         seconds = pipelines.train(*layers).train_seconds
-    between, delivering = 1 - sum(steps) / seconds, sum(deliveries) / seconds
-    print(f"{layers[0]}, {seconds:.0f} s: {between:.1%} between steps, {delivering:.1%} delivering", flush=True)
+    print(f"{layers[0]}, {seconds:.0f} s: tracking takes {sum(map(sum, spans)) / seconds:.1%}", flush=True)
 
 
 def inputs(folder: Path) -> dict[str, list[str]]:
@@ -127,6 +128,7 @@ def main(only: str = "commands,overhead") -> None:
         if "overhead" in only:
             overhead("gan/quick", "model.features=none")
             overhead("bilstm/quick", "data.holdout=0")
+            overhead("word2vec/quick", "trainer.max_epochs=50")
 
 
 if __name__ == "__main__":

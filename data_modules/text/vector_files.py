@@ -23,10 +23,21 @@ _PIECE = 2**22  # bytes
 def write(file: BinaryIO, words: Sequence[str], vectors: np.ndarray, binary: bool) -> None:
     count, dim = vectors.shape
     file.write(f"{count} {dim}\n".encode())
-    as_text = " ".join(["%.9g"] * dim)  # nine digits give the same float32 back
-    for word, vector in zip(words, vectors, strict=True):
-        numbers = vector.astype("<f4").tobytes() if binary else (as_text % tuple(vector.tolist())).encode()
+    rows = (vector.astype("<f4").tobytes() for vector in vectors) if binary else _spelt(vectors)
+    for word, numbers in zip(words, rows, strict=True):
         file.write(b"%s %s\n" % (word.encode(), numbers))
+
+
+def _spelt(vectors: np.ndarray) -> Iterator[bytes]:
+    """Each row, with the fewest digits that give the same float32 back."""
+    import pyarrow as pa
+    from pyarrow import compute
+
+    for start in range(0, len(vectors), 4096):
+        block = vectors[start : start + 4096]
+        numbers = pa.array(block.ravel(), pa.float32()).cast("string")
+        rows = pa.ListArray.from_arrays(range(0, block.size + 1, block.shape[1]), numbers)
+        yield from compute.binary_join(rows, " ").cast("binary").to_pylist()
 
 
 def read(path: str) -> Vectors:

@@ -179,9 +179,9 @@ def test_a_minute_without_the_server_loses_nothing(tmp_path, home, monkeypatch):
             os.kill(process.pid, signal.SIGTERM)
             assert process.wait(300) == 75
             last, client = logged_step(run), Store.current().client
-            assert all(
-                [step for step, _ in curve] == list(range(20, last + 1, 20)) for curve in curves(run.id).values()
-            )
+            steps = {name: [step for step, _ in curve] for name, curve in curves(run.id).items()}
+            assert {tuple(steps[name]) for name in steps if name.startswith("train/")} == {(*range(20, last + 1, 20),)}
+            assert steps["val/fd_random"] == list(range(500, last + 1, 500))
             assert len(client.list_artifacts(run.id, "samples")) == len(list(run.artifacts.glob("samples/*")))
             assert client.get_run(run.id).info.status == "KILLED"
 
