@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import os
 import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -279,15 +280,24 @@ def _finish(result: "Result | None", as_json: bool) -> None:
 
 
 def main() -> None:
-    # Full collections walk all that the libraries import, which takes a second as they load and another on exit.
+    # Walking all that the libraries import takes a second as they load, in full collections, and another on exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    status = 1
+
+    @atexit.register  # first, so that it runs after the libraries' own
+    def leave_without_teardown() -> None:
+        print(end="", flush=True)
+        os._exit(status)
+
     try:
         app(prog_name="tercet")
+    except SystemExit as ended:
+        status = int(ended.code or 0)
+        raise
     except Exception as error:
         import traceback
 
         from data_modules.console import say
 
         say(f"Error: {error}" if isinstance(error, MISTAKES + FAILURES) else traceback.format_exc())
-        sys.exit(2 if isinstance(error, MISTAKES) else 1)
+        sys.exit(status := 2 if isinstance(error, MISTAKES) else 1)

@@ -18,6 +18,11 @@ from pipelines.run import Run
 from tests.helpers import ROOT, free_port, started, tercet, tercet_json, tiny, wait_for
 
 
+def test_nothing_is_printed_after_a_runs_last_step(tmp_path):
+    done = tercet("train", *tiny("gan", tmp_path))
+    assert (done.returncode, done.stderr.splitlines()[-1][:10]) == (0, "Step 20/20")
+
+
 def test_train_then_runs_then_sample(tmp_path):
     result = tercet_json("train", *tiny("gan", tmp_path, "name=first"))
     assert (result["status"], result["steps"], result["data"]) == ("FINISHED", 20, {"train": 100, "val": 0, "test": 0})
