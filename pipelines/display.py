@@ -140,7 +140,9 @@ def _command() -> str:
 def metrics(values: dict[str, float]) -> list[tuple[str, str]]:
     """All but each class's, which MLflow and --json have."""
     shown = sorted(item for item in values.items() if "/class/" not in item[0])
-    return [(name, f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}") for name, value in shown]
+    return [
+        (name, f"{value:,.{0 if abs(value) >= 100 or (value > 1 and value % 1 == 0) else 3}f}") for name, value in shown
+    ]
 
 
 def _in_brief(values: dict[str, float]) -> str:

@@ -107,6 +107,11 @@ def test_a_cpu_takes_bf16_only_where_that_is_faster(layers, has_bf16, precision,
     assert for_this_machine(load_config(*layers, "trainer.accelerator=cpu")).trainer.precision == precision
 
 
+def test_a_count_is_shown_without_decimals():
+    shown = display.metrics({"a/count": 60.0, "b/accuracy": 1.0, "c/loss": 2.5, "d/speed": 1234.5678})
+    assert [value for _, value in shown] == ["60", "1.000", "2.500", "1,235"]
+
+
 def test_settings_and_help_need_no_heavy_import():
     code = "import sys, pipelines.cli, pipelines.training; print({'torch', 'mlflow', 'datasets'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
