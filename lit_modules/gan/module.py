@@ -69,7 +69,8 @@ class GAN(Model):
         self.train()
         if self.settings.compile:
             self.generator.compile(dynamic=False)
-            if not self.settings.gamma:  # a compiled network has no second derivative
+            # A compiled network has no second derivative, and may allow only one backward pass.
+            if not self.settings.gamma and self.settings.updates == "alternating":
                 self.discriminator.compile(dynamic=False)
         self._player = cache(lambda *moves: self.runner(partial(self.play, *moves)))
         self._average = Average(self.averaged, self.generator, self.settings.average_decay)
