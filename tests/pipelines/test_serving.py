@@ -72,7 +72,10 @@ def test_a_registered_tagger_is_found_by_its_address(tmp_path):
 ALONE = """
 import sys
 sys.path[:] = [path for path in sys.path if path != sys.argv[2]]
-sys.modules.update(dict.fromkeys("chardet datasets gensim huggingface_hub mlxtend numba transformers typer".split()))
+hidden = ["chardet", "datasets", "gensim", "huggingface_hub", "mlxtend", "numba", "transformers", "typer"]
+sys.modules.update(dict.fromkeys(hidden))
+from importlib.metadata import Distribution  # by which torchmetrics decides what to import
+find, Distribution.from_name = Distribution.from_name, lambda name: find("absent" if name in hidden else name)
 import mlflow
 model = mlflow.pyfunc.load_model(sys.argv[1])
 model.predict(model.input_example)
