@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import pipelines
@@ -71,7 +72,8 @@ def test_what_a_run_holds(tmp_path, home, monkeypatch):
     stored = Path(client.download_artifacts(result.run_id, "", str(tmp_path / "copy")))
     names = {path.relative_to(stored).as_posix() for path in stored.rglob("*.*")}
     assert {"samples/step-0000010.png", "samples/step-0000020.png", "samples.png", "model/weights.ckpt"} <= names
-    assert yaml.safe_load((stored / "config.yaml").read_text())["trainer"]["num_nodes"] == 1
+    precision = "bf16-mixed" if torch.cpu.get_capabilities().get("avx512_bf16") else "32-true"
+    assert yaml.safe_load((stored / "config.yaml").read_text())["trainer"]["precision"] == precision
     assert {path.name for path in tmp_path.iterdir()} == {"home", "images.npy", "copy"}
 
 
