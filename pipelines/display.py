@@ -140,9 +140,12 @@ def _command() -> str:
 def metrics(values: dict[str, float]) -> list[tuple[str, str]]:
     """All but each class's, which MLflow and --json have."""
     shown = sorted(item for item in values.items() if "/class/" not in item[0])
-    return [
-        (name, f"{value:,.{0 if abs(value) >= 100 or (value > 1 and value % 1 == 0) else 3}f}") for name, value in shown
-    ]
+    return [(name, _figure(value)) for name, value in shown]
+
+
+def _figure(value: float) -> str:
+    is_count = value > 1 and value % 1 == 0
+    return f"{value:,.0f}" if is_count or abs(value) >= 100 else f"{value:.3f}"
 
 
 def _in_brief(values: dict[str, float]) -> str:

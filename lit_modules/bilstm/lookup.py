@@ -7,7 +7,7 @@ tanh there, so tanh x is 2 sigmoid(2x) - 1.
 import torch
 from torch import Tensor
 
-from lit_modules.bilstm.recurrence import Recurrence, reversal
+from lit_modules.bilstm.recurrence import Recurrence, Reorder, reversal
 
 
 class LookupLSTM:
@@ -25,8 +25,8 @@ class LookupLSTM:
         if len(self._w_h) == 1:
             return [forward]
         order = reversal(lengths, words.shape[1])
-        backward = self._states(1, words.take(order).view_as(words))
-        return [forward, backward.flatten(0, 1).index_select(0, order).view_as(backward)]
+        backward = self._states(1, Reorder.apply(words, order))
+        return [forward, Reorder.apply(backward, order)]
 
     def _states(self, direction: int, words: Tensor) -> Tensor:
         given, w_h = self._given[direction], self._w_h[direction]

@@ -22,12 +22,12 @@ class Recurrence(nn.Module):
         with torch.autocast(x.device.type, enabled=False):  # rounding would add up along the text
             x = x.to(self.cells[0].weight_ih_l0.dtype)  # type: ignore[arg-type]
             order = reversal(lengths, x.shape[1])
-            inputs = [x, _Reorder.apply(x, order)] if len(self.cells) == 2 else [x]
+            inputs = [x, Reorder.apply(x, order)] if len(self.cells) == 2 else [x]
             if self.peepholes is None:
                 states = [cell(each)[0] for cell, each in zip(self.cells, inputs, strict=True)]
             else:
                 states = list(self._with_peepholes(torch.stack(inputs), self.peepholes))
-            return [states[0], *(_Reorder.apply(backward, order) for backward in states[1:])]
+            return [states[0], *(Reorder.apply(backward, order) for backward in states[1:])]
 
     def stacked(self) -> tuple[Tensor, Tensor, Tensor]:
         """All directions' weights on the input and on the state, and their biases."""
@@ -57,7 +57,7 @@ def reversal(lengths: Tensor, steps: int) -> Tensor:
     return (within + steps * torch.arange(len(lengths), device=lengths.device)[:, None]).flatten()
 
 
-class _Reorder(torch.autograd.Function):
+class Reorder(torch.autograd.Function):
     """A reversal undoes itself, so its gradient needs no scatter, which is slow to make deterministic."""
 
     @staticmethod
