@@ -43,7 +43,7 @@ tercet = exec $(BIN)/python -m pipelines $(1) "$(or $(PRESET),$(if $(TERCET_DATA
 	$(if $(DEVICES),"trainer.devices=$(DEVICES)") $(if $(NODES),"trainer.num_nodes=$(NODES)") $(ARGS)
 
 train-gan: install ## Train a GAN: on embedded digits, or on the images in DATA
-	@$(call tercet,train,gan/quick,gan/dcgan)
+	@$(call tercet,train,gan/quick,gan/auto)
 
 train-bilstm: install ## Train a BiLSTM with attention: on embedded docstrings, or on the labelled text in DATA
 	@$(call tercet,train,bilstm/quick,bilstm/classify)

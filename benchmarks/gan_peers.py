@@ -16,6 +16,7 @@ from torch.nn.functional import softplus
 from lit_modules.gan import residual
 from lit_modules.gan.augmentation import DRAWS, augment
 from lit_modules.gan.dcgan import initialise
+from lit_modules.gan.layers import as_size
 from lit_modules.gan.penalty import gradient_penalty
 
 WIDTH, BATCH, NOISE = 64, 128, 100
@@ -70,7 +71,10 @@ def plain_loop(images: Tensor, warm_up: int, steps: int, compiled: bool = False)
 
 def modern_loop(images: Tensor, warm_up: int, steps: int) -> float:
     """gan/modern's networks and arithmetic: simultaneous moves, augmentation, and a penalty every fourth step."""
-    device, size, real_batches, numbers = images.device, (images.shape[-1], 3, WIDTH), _batches(images), count()
+    device = images.device
+    size = as_size(images.shape[2:]), 3, WIDTH
+    real_batches = _batches(images)
+    numbers = count()
     g, d = residual.Generator(*size, 64, blocks=2).to(device), residual.Discriminator(*size, blocks=2).to(device)
     optimizers = [torch.optim.Adam(network.parameters(), 1e-3, (0.0, 0.99)) for network in (d, g)]
 

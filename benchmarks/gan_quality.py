@@ -1,91 +1,108 @@
-"""What gan/modern and the plain DCGAN loop draw in equal time. `train` saves samples, which `score` judges anywhere."""
+"""What GAN recipes draw in equal processor time, judged by DINOv2, which no recipe trains against.
+
+python -m benchmarks.gan_quality DATA --recipe auto --recipe baseline --seconds 225 --seconds 900 --seeds 3
+"""
 
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 import typer
+from lightning import Callback, Trainer
+from torch import Tensor
+from torch.nn.functional import interpolate
 
 import pipelines
-from benchmarks.gan_peers import NOISE, plain_step
-from benchmarks.racing import DEVICE, scratch_home
+from benchmarks.racing import scratch_home
 from data_modules.images.module import ImageDataModule
-from lit_modules.gan.payoffs import player
-from lit_modules.gan.scores import Scorer, compare
-from lit_modules.gan.settings import GANSettings
-from pipelines.tracking import catalog, checkpoints
+from lit_modules.gan import features
+from lit_modules.gan.module import GAN
+from lit_modules.gan.scores import compare
+from lit_modules.gan.views import as_grid
+from pipelines.models.gan import review
 
-POINTS, SAMPLES = 4, 5000
-ON_GPU = DEVICE.type == "cuda"
-PLAIN = {"plain": (64, 128, 2e-4), "plain-small": (32, 64, 1e-3)}  # width, batch and rate: the paper's, and gan/quick's
-SMALL = ["model.width=16", "model.blocks=1", "model.lr=2e-3", "data.batch_size=32", "trainer.threads=1"]
+SAMPLES = 600
+JUDGED_SIDE = 112
+SMALL_DCGAN = ["gan/dcgan", "model.width=32", "model.lr=1e-3", "data.batch_size=64", "trainer.eval_every=1000"]
+SMALL_MODERN = ["gan/modern", "model.width=16", "model.blocks=1", "data.batch_size=32", "trainer.eval_every=1000"]
+RECIPES = {
+    "auto": ["gan/auto", "trainer.eval_every=1000"],
+    "baseline": [*SMALL_DCGAN, "model.augment=true"],
+    "dcgan": SMALL_DCGAN,
+    "modern": SMALL_MODERN,
+}
+ONE_THREAD = ["trainer.accelerator=cpu", "trainer.threads=1", "trainer.max_steps=10000000"]
 
-app = typer.Typer()
-clock = time.perf_counter if ON_GPU else time.process_time
+drawn: list[tuple[int, np.ndarray]] = []  # a step and its samples, for each mark that the present run has passed
 
 
-def plain(name: str, seconds: float, out: Path) -> None:
+class Marks(Callback):
+    """Samples what a run that ended at each of these `seconds` would return. Its own scoring counts as its time."""
+
+    def __init__(self, seconds: list[float]) -> None:
+        self._seconds = seconds
+        self._began = time.process_time()
+
+    def on_train_batch_end(self, trainer: Trainer, gan: Any, *_: Any) -> None:
+        if time.process_time() - self._began > self._seconds[len(drawn)]:
+            gan.validate(trainer.datamodule.validation)  # type: ignore[attr-defined]
+            drawn.append((trainer.global_step, gan.sample(range(SAMPLES))))
+            trainer.should_stop = len(drawn) == len(self._seconds)
+
+
+@torch.no_grad()
+def described(images: np.ndarray) -> Tensor:
+    network = features.load("dinov2", None).network.bfloat16()
+    mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    found = []
+    for part in torch.tensor(images[:SAMPLES]).permute(0, 3, 1, 2).split(50):
+        scaled = interpolate(part / 255, JUDGED_SIDE, mode="bicubic").clamp(0, 1)
+        found.append(network(((scaled - mean) / spread).bfloat16()).pooler_output)  # type: ignore[operator]
+    return torch.cat(found).double()
+
+
+def verdict(gan: GAN, samples: np.ndarray, data: str) -> str:
+    images = ImageDataModule(data, image_size=gan.image_size).real_images()
+    # An array's first images, so that the figures don't depend on Tercet's order.
+    stored = np.load(data)[:SAMPLES] if data.endswith(".npy") else np.zeros(0)
+    real = stored if stored.shape[1:] == gan.image_shape else np.concatenate(list(images.pages(SAMPLES)))
+    reference = images.remembered(("dinov2", JUDGED_SIDE, real is stored), lambda: described(real).numpy())
+    scores = compare(torch.tensor(reference), described(samples))
+    small = review.thumbnails([samples])
+    copies = review.copies(small, (review.thumbnails([page]) for page in images.pages(None)))
+    variety = review.variety(small, review.thumbnails([real]))
+    return (
+        f"distance {scores['fd']:.0f}, precision {scores['precision']:.2f}, recall {scores['recall']:.2f}, "
+        f"variety {variety:.2f}, copies {copies:.1%}"
+    )
+
+
+def main(
+    data: str,
+    overrides: Annotated[list[str] | None, typer.Argument()] = None,
+    recipe: list[str] = ["auto", "baseline"],  # noqa: B006  # Typer copies it
+    seconds: list[float] = [225, 900],  # noqa: B006
+    seeds: int = 3,
+    first_seed: int = 0,
+    grids: Path = Path("grids"),
+) -> None:
     torch.set_num_threads(1)
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
-    real = torch.from_numpy(np.load(out / "real.npy")).to(DEVICE).permute(0, 3, 1, 2) / 127.5 - 1
-    step, generator = plain_step(real, False, *PLAIN[name])
-    for point in range(1, POINTS + 1):
-        end = clock() + seconds / POINTS
-        while clock() < end:
-            step()
-        with torch.no_grad():
-            images = torch.cat([generator(torch.randn(250, NOISE, device=DEVICE)) for _ in range(SAMPLES // 250)])
-        np.save(out / f"{name}-{point}.npy", ((images + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy())
-
-
-def modern(data: str, seconds: float, out: Path) -> None:
-    layers = ["gan/modern", f"data.train={data}", "data.image_size=32", "trainer.devices=1", *([] if ON_GPU else SMALL)]
-    marks, trial_steps = [], 2000 if ON_GPU else 200
-    for steps in (10, 10, trial_steps):  # the first warms up, and the second shows what a run costs besides its steps
-        trial = pipelines.train(*layers, f"trainer.max_steps={steps}", f"trainer.eval_every={steps}")
-        marks.append(clock())
-    speed = (trial_steps - 10) / (marks[2] - 2 * marks[1] + marks[0])
-    interval = int(0.97 * seconds * speed / POINTS)  # the rest is for starting and scoring
-    began = clock()
-    result = pipelines.train(*layers, f"trainer.max_steps={POINTS * interval}", f"trainer.eval_every={interval}")
-    print(f"gan/modern took {clock() - began:.0f} s for {result.steps} steps")
-    gan, saved = pipelines.load(result.run_id), checkpoints.snapshots(catalog.find(result.run_id))
-    for point in range(1, POINTS + 1):
-        generator = player(gan, "averaged", checkpoints.read(saved[point * interval])["state_dict"])
-        np.save(out / f"modern-{point}.npy", gan.sample(range(SAMPLES), generator=generator))
-    np.save(out / "early.npy", pipelines.sample(trial.run_id, SAMPLES))
-
-
-@app.command()
-def train(out: Path, data: str = "embedded://digits", seconds: float = 600) -> None:
-    """On a CPU each has one thread, and its own processor time is counted."""
-    out.mkdir(parents=True, exist_ok=True)
-    with scratch_home(), ProcessPoolExecutor(1 if ON_GPU else 2, get_context("spawn")) as pool:
-        np.save(out / "real.npy", np.concatenate(list(ImageDataModule(data, image_size=32).real_images().pages(None))))
-        jobs = [pool.submit(modern, data, seconds, out), *(pool.submit(plain, name, seconds, out) for name in PLAIN)]
-        for job in jobs:
-            job.result()
-
-
-@app.command()
-def score(out: Path, samples: int = 2000, only: str = "") -> None:
-    """Against `samples` real images. Other real ones, and one sample repeated with faint noise, mark the two ends."""
-    real, last = np.load(out / "real.npy"), np.load(out / f"modern-{POINTS}.npy")
-    noise = np.random.default_rng(0).normal(0, 0.02, last.shape)
-    sets = {path.stem: np.load(path) for path in sorted(out.glob("*.npy"))}
-    sets |= {"real": real[samples:], "collapsed": (last[0] * (1 + noise)).clip(0, 255).astype(np.uint8)}
-    scorers = [Scorer(GANSettings(features=name), DEVICE) for name in ("dinov2", "random")]
-    references = [scorer.describe([real[:samples]]) for scorer in scorers]
-    chosen = [name for name in sets if name.startswith(tuple(only.split(",")))]
-    for name in chosen:
-        for scorer, reference in zip(scorers, references, strict=True):
-            found = compare(reference, scorer.describe([sets[name][:samples]]))
-            print(name, *(f"{scorer.metric(key)} {value:.3f}" for key, value in found.items()), flush=True)
+    grids.mkdir(exist_ok=True)
+    marks = {"trainer.callbacks": [{"class_path": "benchmarks.gan_quality:Marks", "init_args": {"seconds": seconds}}]}
+    with scratch_home():
+        for name in recipe:
+            for seed in range(first_seed, first_seed + seeds):
+                drawn.clear()
+                layers = [*RECIPES[name], f"data.train={data}", f"seed={seed}", *ONE_THREAD, *(overrides or [])]
+                gan = pipelines.load(pipelines.train(*layers, marks).run_id)
+                for mark, (step, samples) in zip(seconds, drawn, strict=True):
+                    print(f"{name}, seed {seed}, {mark:.0f} s, {step} steps: {verdict(gan, samples, data)}", flush=True)
+                    as_grid(samples[:100]).save(grids / f"{Path(data).stem}-{name}-{seed}-{mark:.0f}.png")
 
 
 if __name__ == "__main__":
-    app()
+    from benchmarks import gan_quality  # the copy that a run imports `Marks` from
+
+    typer.run(gan_quality.main)

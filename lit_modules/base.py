@@ -92,16 +92,19 @@ class Model(LightningModule):
             return CapturedStep(step, generators, self.zero_grad)
         return partial(run_eagerly, step)
 
-    def descend(self, optimizer: torch.optim.Optimizer, examples: int) -> Generator[Tensor, None, None]:
-        """Steps `optimizer` on the mean of the ranks' gradients, each weighted by its number of examples."""
+    def average_over_ranks(self, tensors: list[Tensor], examples: int) -> Generator[Tensor, None, None]:
+        """In place, with each rank weighted by its number of examples."""
         if self.trainer.world_size > 1:
-            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-            gradients = [weight.grad for weight in weights if weight.grad is not None]
-            flat = torch.cat([*(gradient.flatten() for gradient in gradients), gradients[0].new_ones(1)])
+            flat = torch.cat([*(tensor.flatten() for tensor in tensors), tensors[0].new_ones(1)])
             yield flat.mul_(examples)
-            means = (flat[:-1] / flat[-1]).split([gradient.numel() for gradient in gradients])
-            for gradient, mean in zip(gradients, means, strict=True):
-                gradient.copy_(mean.view(gradient.shape))
+            means = (flat[:-1] / flat[-1]).split([tensor.numel() for tensor in tensors])
+            for tensor, mean in zip(tensors, means, strict=True):
+                tensor.copy_(mean.view(tensor.shape))
+
+    def descend(self, optimizer: torch.optim.Optimizer, examples: int) -> Generator[Tensor, None, None]:
+        """Steps `optimizer` on the mean of the ranks' gradients."""
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        yield from self.average_over_ranks([weight.grad for weight in weights if weight.grad is not None], examples)
         optimizer.step()
         optimizer.zero_grad()
 

@@ -29,7 +29,6 @@ class ModelSettings(BaseModel):
     headline_metrics: ClassVar[tuple[str, ...]] = ("*",)  # the scores that progress, `runs` and `compare` show
     plotted_metrics: ClassVar[tuple[str, ...]] = ("*loss*", "*acc*")  # the curves that a pipeline draws
     suits_bf16: ClassVar[bool] = True  # or the default precision is fp32 on any device
-    has_schedule: ClassVar[bool] = False  # whether a step depends on how many the run has in all
 
     @staticmethod
     def module() -> Callable[..., Any]:
@@ -48,6 +47,16 @@ class ModelSettings(BaseModel):
     @classmethod
     def is_plotted(cls, metric: str) -> bool:
         return _matches(metric, cls.plotted_metrics)
+
+    @property
+    def has_schedule(self) -> bool:
+        """Whether a step depends on how many the run has in all."""
+        return False
+
+    @property
+    def passes_a_step(self) -> int:
+        """Into how many parts a device's share of the batch is cut."""
+        return 1
 
     def needs_cpu(self, deterministic: bool) -> str | None:
         """The setting that rules a GPU out, if any."""

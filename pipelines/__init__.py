@@ -31,7 +31,7 @@ _MODULES = {
     "explain": "models.bilstm.prediction",
     "vectors": "models.word2vec.commands",
     "nearest": "models.word2vec.commands",
-    "export": "models.word2vec.commands",
+    "export": "models.export",
     "load_config": "config.merging",
     "presets": "config.files",
     "UsageError": "errors",

@@ -22,6 +22,7 @@ import pytest
 import torch
 from lightning import Trainer
 from PIL import Image
+from safetensors.torch import save_file
 
 import pipelines
 from lit_modules.base import Model
@@ -75,6 +76,27 @@ def write_dinov2(folder):
     )
     network.save_pretrained(folder)
     return network.eval()
+
+
+def write_resnet(folder):
+    """Random weights under the names of timm's ResNet-18, stored as the Hub stores them."""
+    random, stored = torch.Generator().manual_seed(0), {}
+
+    def add(conv, norm, inputs, outputs, side):
+        stored[f"{conv}.weight"] = torch.randn(outputs, inputs, side, side, generator=random) / (side * inputs**0.5)
+        for name, least in {"weight": 0.5, "bias": -0.5, "running_mean": -0.5, "running_var": 0.5}.items():
+            stored[f"{norm}.{name}"] = least + torch.rand(outputs, generator=random)
+
+    add("conv1", "bn1", 3, 64, 7)
+    for stage, (before, width) in enumerate(itertools.pairwise([64, 64, 128, 256, 512]), 1):
+        for name, inputs in ((f"layer{stage}.0", before), (f"layer{stage}.1", width)):
+            add(f"{name}.conv1", f"{name}.bn1", inputs, width, 3)
+            add(f"{name}.conv2", f"{name}.bn2", width, width, 3)
+            if inputs != width:
+                add(f"{name}.downsample.0", f"{name}.downsample.1", inputs, width, 1)
+    folder.mkdir(exist_ok=True)
+    save_file(stored, folder / "model.safetensors")
+    return folder
 
 
 def take(data, steps, start=0, share=slice(None)):
@@ -169,6 +191,8 @@ def small_data_for(preset, folder):
     if write := writers.get(getattr(pipelines.load_config(preset).data, "task", None)):
         return [f"data.train={write(folder / 'own.txt')}"]
     layers = [layer for layer in MODELS[preset.partition("/")[0]](folder) if layer.startswith("data.")]
+    if preset == "gan/auto":
+        layers.append(f"model.resnet_folder={write_resnet(folder / 'resnet')}")
     return [*layers, "data.channels=3"] if preset.startswith("gan/") else layers
 
 

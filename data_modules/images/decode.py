@@ -17,6 +17,7 @@ from data_modules.images.depth import Range
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM")  # not EPS, which Pillow would run
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 MOST_PIXELS = 250_000_000  # the largest phone cameras have 200 million
 FAINT = 24  # of 255: a difference in brightness that is hard to see
 
@@ -48,7 +49,7 @@ class Stored(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    pixels: np.ndarray  # uint8, size x size x channels
+    pixels: np.ndarray  # uint8, H x W x C
     original_size: tuple[int, int]
     extremes: Range  # of the pixels
     unscaled_extremes: Range  # the same, or those at the original size if these are faint
@@ -61,9 +62,10 @@ class NoRangeError(DataError):
 
 @dataclass(frozen=True)
 class Decoder:
-    """Gives an image's central square."""
+    """Scales an image, and crops it about its centre."""
 
-    size: int
+    height: int
+    width: int
     channels: int
     expect_grey: bool = False
     value_range: Range | None = None  # of deep images
@@ -72,20 +74,22 @@ class Decoder:
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        return self.size, self.size, self.channels
+        return self.height, self.width, self.channels
 
     def __call__(self, row: Row) -> Decoded | Unreadable:
-        stored = load(row, self.size)
+        stored = load(row, max(self.height, self.width))
         if isinstance(stored, Unreadable):
             return stored
-        whole = picture(stored, self._range_of(row, stored))
+        whole = picture(stored, self._range_of(row, stored), keep_alpha=self.channels == 4)
         if self.expect_grey and has_colour(whole):
             raise DataError(f"{row.name} is in colour, unlike the first images: set data.channels to 3, or 1 for grey.")
-        square = whole
-        if whole.size != (self.size, self.size):
-            square = ImageOps.fit(whole, (self.size, self.size), Image.Resampling.LANCZOS)
-        mode = "L" if self.channels == 1 else "RGB"
-        pixels = np.asarray(square if square.mode == mode else square.convert(mode)).reshape(self.image_shape)
+        fitted = whole
+        if whole.size != (self.width, self.height):
+            fitted = ImageOps.fit(whole, (self.width, self.height), Image.Resampling.LANCZOS)
+        mode = _MODES[self.channels]
+        pixels = np.asarray(fitted if fitted.mode == mode else fitted.convert(mode)).reshape(self.image_shape)
+        if mode == "RGBA":
+            pixels = pixels * (pixels[..., 3:] > 0)  # files keep any colours under full transparency
 
         extremes = unscaled = int(pixels.min()), int(pixels.max())
         if extremes[1] - extremes[0] < FAINT:  # scaling down dims a star or a cell
@@ -107,7 +111,7 @@ class Decoder:
 
 def pixels(row: Row, size: int, channels: int) -> np.ndarray | Unreadable:
     """The central square of an image that belongs to no set: uint8, size x size x channels."""
-    decoded = Decoder(size, channels)(row)
+    decoded = Decoder(size, size, channels)(row)
     return decoded if isinstance(decoded, Unreadable) else decoded.pixels
 
 
@@ -196,8 +200,8 @@ def _of_values(values: np.ndarray) -> Stored:
     return Stored(size, values=values)
 
 
-def picture(stored: Stored, value_range: Range) -> Image.Image:
-    """Upright, opaque, and in mode L or RGB, with `value_range` as black and white."""
+def picture(stored: Stored, value_range: Range, keep_alpha: bool = False) -> Image.Image:
+    """Upright, with `value_range` as black and white. In mode RGBA, or else opaque and in mode L or RGB."""
     if stored.values is not None:
         if stored.is_deep_colour_file and value_range == depth.SIXTEEN_BITS:
             image = Image.fromarray((stored.values // 256).astype(np.uint8))  # as Pillow shows it
@@ -206,9 +210,9 @@ def picture(stored: Stored, value_range: Range) -> Image.Image:
         if stored.orientation != 1:
             image.getexif()[ExifTags.Base.Orientation] = stored.orientation
             ImageOps.exif_transpose(image, in_place=True)
-        return _flatten(image)
+        return image.convert("RGBA") if keep_alpha else _flatten(image)
     assert stored.picture is not None
-    image = _flatten(stored.picture)
+    image = stored.picture.convert("RGBA") if keep_alpha else _flatten(stored.picture)
     if value_range == depth.EIGHT_BITS:
         return image
     return Image.fromarray(depth.to_eight_bits(np.asarray(image), value_range))

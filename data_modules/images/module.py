@@ -1,5 +1,5 @@
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, cast
@@ -15,7 +15,7 @@ from data_modules.images import depth, survey
 from data_modules.images.feeds import CachedFeed, StreamedFeed
 from data_modules.images.opening import CACHE_FORMAT, FeedOpener, fingerprint_with_labels
 from data_modules.images.real import RealImages
-from data_modules.images.settings import KINDS, WITH_COLUMNS, ImageSettings
+from data_modules.images.settings import KINDS, WITH_COLUMNS, ImageSettings, as_size
 from data_modules.loaders import NO_BATCHES, HeldOutLoader, batches_done
 from data_modules.sources import Source
 
@@ -55,7 +55,8 @@ class ImageDataModule(DataModule):
 
     @property
     def shape(self) -> dict[str, Any]:
-        _, size, channels = self._feed.image_shape
+        height, width, channels = self._feed.image_shape
+        size = width if height == width else (height, width)
         named = {"classes": self._feed.classes.counts} if self.settings.conditional else {}
         return {"image_size": size, "channels": channels} | named
 
@@ -71,7 +72,6 @@ class ImageDataModule(DataModule):
     @cached_property
     def overview(self) -> list[str]:
         feed = self._feed
-        _, side, channels = feed.image_shape
         lines = [self._count_line()]
         if feed.survey.note:
             lines.append(feed.survey.note)
@@ -79,7 +79,7 @@ class ImageDataModule(DataModule):
             lines.append(survey.class_line(feed.classes.counts))
         if isinstance(feed, StreamedFeed) and feed.survey.images != feed.count:
             lines.append(f"Of a sample of {feed.survey.images:,} images:")
-        return [*lines, *feed.survey.size_lines(side, channels), feed.survey.pixel_line(self.settings.pixel_range)]
+        return [*lines, *feed.survey.size_lines(*feed.image_shape), feed.survey.pixel_line(self.settings.pixel_range)]
 
     def facts(self) -> dict[str, Any]:
         feed = self._feed
@@ -119,8 +119,8 @@ class ImageDataModule(DataModule):
             line += f"; {len(self._feed.skipped):,} unreadable"
         return f"{line}."
 
-    def real_images(self, split: str = "train", size: int | None = None, channels: int | None = None) -> RealImages:
-        """The training images as they are trained on, or another split's at a model's size and channels."""
+    def real_images(self, split: str = "train", image_shape: Sequence[int] = ()) -> RealImages:
+        """The training images as they are trained on, or another split's in a model's shape, H x W x C."""
         settings = self.settings
         feed: CachedFeed | StreamedFeed
         if split == "train" or (split == "val" and self._holdout):
@@ -128,7 +128,7 @@ class ImageDataModule(DataModule):
             source = self.source
             part = [feed.count] if self._holdout else []
         else:
-            shape = {"image_size": size, "channels": channels}
+            shape = _as_settings(image_shape or self._feed.image_shape)
             no_classes = {"conditional": False, "label_column": None, "class_folders": None}
             feed = self._open_feed(split, settings.model_copy(update=shape | no_classes))
             if not settings.train:  # a finished run is being scored, and nothing else shows the notices
@@ -162,8 +162,7 @@ class ImageDataModule(DataModule):
 
     def _cached_feed(self, split: str) -> CachedFeed:
         """A whole split, at the training images' size and channels."""
-        _, size, channels = self._feed.image_shape
-        shape = {"image_size": size, "channels": channels, "cache": True}
+        shape = _as_settings(self._feed.image_shape) | {"cache": True}
         return cast(CachedFeed, self._open_feed(split, self.settings.model_copy(update=shape)))
 
     def _class_numbers(self, feed: CachedFeed, split: str) -> torch.Tensor:
@@ -217,8 +216,7 @@ class ImageDataModule(DataModule):
 
     @cached_property
     def _held_out_feeds(self) -> dict[str, CachedFeed | StreamedFeed]:
-        shape = self._feed.image_shape[1:]
-        return {split: self.real_images(split, *shape).feed for split in ("val", "test") if self._has(split)}
+        return {split: self.real_images(split).feed for split in ("val", "test") if self._has(split)}
 
     def _open_feed(self, split: str, settings: ImageSettings) -> CachedFeed | StreamedFeed:
         inherited_range = None if split == "train" else self._training_range
@@ -245,6 +243,11 @@ class ImageDataModule(DataModule):
             found.refuse_if_blank(self.source.address)
         elif not found.deep_extremes and pixel_range != self.settings.eight_bit_range:
             raise DataError("These images have 8 bits: set data.pixel_range within 0,255, or leave it out.")
+
+
+def _as_settings(image_shape: Sequence[int]) -> dict[str, Any]:
+    height, width, channels = image_shape
+    return {"image_size": as_size(height, width), "channels": channels}
 
 
 def _has_columns(source: Source) -> bool:

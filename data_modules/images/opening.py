@@ -18,7 +18,7 @@ from data_modules.images.classes import Classes
 from data_modules.images.decode import Decoder, NoRangeError, Row, Unreadable
 from data_modules.images.depth import Range
 from data_modules.images.feeds import CachedFeed, Skipped, StreamedFeed
-from data_modules.images.settings import ImageSettings
+from data_modules.images.settings import ImageSettings, height_and_width
 from data_modules.images.survey import GRID_IMAGES, Survey
 from data_modules.remote import retried
 from data_modules.sources import Source, fingerprint
@@ -130,7 +130,8 @@ class FeedOpener:
             size = size or usual_size
             channels = channels or usual_channels
         expect_grey = channels == 1 and settings.channels is None
-        return Decoder(size, channels, expect_grey, value_range, settings.eight_bit_range, needs_range=True)
+        height, width = height_and_width(size)
+        return Decoder(height, width, channels, expect_grey, value_range, settings.eight_bit_range, needs_range=True)
 
     def _first_rows(self) -> Iterator[Row]:
         """Of the mixed stream, each at most once."""

@@ -1,5 +1,6 @@
 """Real images as the reference that generated ones are scored against."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +12,7 @@ from data_modules.images.feeds import CachedFeed, StreamedFeed
 from data_modules.sources import Source
 
 PAGE = 256
+PAGE_BYTES = 2**26
 
 
 @dataclass
@@ -22,7 +24,8 @@ class RealImages:
     def pages(self, count: int | None) -> Iterator[np.ndarray]:
         """A random sample of at most `count`, always the same, in pieces: uint8, N x H x W x C."""
         images = self.feed.once(count)
-        while page := list(islice(images, PAGE)):
+        page_size = min(PAGE, PAGE_BYTES // math.prod(self.feed.image_shape))
+        while page := list(islice(images, page_size)):
             yield np.stack(page)
 
     def remembered(self, key: object, compute: Callable[[], np.ndarray]) -> np.ndarray:

@@ -19,7 +19,29 @@ KINDS = {
 WITH_COLUMNS = (".parquet", ".npz")
 
 # The command line gives text, which a Literal of numbers wouldn't take.
-Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]
+Channels = Annotated[Literal[1, 3, 4], BeforeValidator(lambda value: {"1": 1, "3": 3, "4": 4}.get(str(value), value))]
+SHORTEST_SIDE = 32
+LONGEST_SIDE = 1024
+
+
+def height_and_width(size: int | str) -> tuple[int, int]:
+    width, _, height = str(size).partition("x")
+    return int(height or width), int(width)
+
+
+def as_size(height: int, width: int) -> int | str:
+    """As `image_size` spells it."""
+    return width if height == width else f"{width}x{height}"
+
+
+def _checked_size(value: Any) -> int | str:
+    try:
+        sides = height_and_width(str(value).lower())
+    except ValueError:
+        raise ValueError("give a side in pixels, as in 64, or a width and a height, as in 96x64") from None
+    if min(sides) < SHORTEST_SIDE or max(sides) > LONGEST_SIDE:
+        raise ValueError(f"a side must have {SHORTEST_SIDE} to {LONGEST_SIDE:,} pixels")
+    return as_size(*sides)
 
 
 def _as_range(value: Any) -> tuple[float, float]:
@@ -49,10 +71,10 @@ class ImageSettings(DataSettings):
 
     kind: Literal["images"] = "images"
     """The kind of data."""
-    image_size: int | None = Field(None, ge=32, le=256)
-    """Side of the square images, after scaling and a central crop; by default 64, or 32 if most are smaller."""
+    image_size: Annotated[int | str, BeforeValidator(_checked_size)] | None = None
+    """After scaling and a central crop: a side, or a width and a height as in 96x64; by default 64, or 32 if small."""
     channels: Channels | None = None
-    """1 for grey, 3 for colour; by default what the images are."""
+    """1 for grey, 3 for colour, 4 for colour with transparency; by default 1 or 3, as the images are."""
     pixel_range: PixelRange | None = None
     """The stored values that become black and white, as in 0,4095; by default measured, for images of over 8 bits."""
     measured_range: Annotated[PixelRange | None, "incidental"] = None
@@ -117,4 +139,4 @@ class ImageSettings(DataSettings):
 
     @property
     def busy_share(self) -> int:
-        return 32 if (self.image_size or 0) > 64 else 64
+        return 32 if max(height_and_width(self.image_size or 64)) > 64 else 64

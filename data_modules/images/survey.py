@@ -17,6 +17,8 @@ GRID_IMAGES = 64
 GRID_GAP = 2  # pixels
 BLANK = 8  # of 255: images whose pixels all lie closer together than this show nothing
 LISTED_CLASSES = 12
+GRID_SIDE = 2048  # pixels, at most
+_COLOURS = {1: "grey", 3: "in colour", 4: "in colour, with transparency"}
 
 
 @dataclass
@@ -63,22 +65,23 @@ class Survey:
             f"set data.pixel_range={stored[0]:g},{stored[1]:g} to stretch their values."
         )
 
-    def size_lines(self, side: int, channels: int) -> list[str]:
+    def size_lines(self, height: int, width: int, channels: int) -> list[str]:
         by_area = sorted(self.sizes, key=math.prod)
         sizes = _size(by_area[0])
         if len(by_area) > 1:
             sizes += f" to {_size(by_area[-1])}, most often {_size(self.sizes.most_common(1)[0][0])}"
-        lines = [f"Sizes: {sizes}. The model gets {side} x {side}, {'grey' if channels == 1 else 'in colour'}."]
+        lines = [f"Sizes: {sizes}. The model gets {width} x {height}, {_COLOURS[channels]}."]
 
-        oblong = {size: count for size, count in self.sizes.items() if size[0] != size[1]}
-        cropped = sum(oblong.values())
+        misfits = {size: count for size, count in self.sizes.items() if size[0] * height != size[1] * width}
+        cropped = sum(misfits.values())
         if not cropped:
             return [*lines, "Cropped: none."]
-        losses = {size: 1 - min(size) / max(size) for size in oblong}
-        mean = sum(losses[size] * count for size, count in oblong.items()) / cropped
+        stretches = {size: (size[0] * height) / (size[1] * width) for size in misfits}
+        losses = {size: 1 - min(stretch, 1 / stretch) for size, stretch in stretches.items()}
+        mean = sum(losses[size] * count for size, count in misfits.items()) / cropped
         return [
             *lines,
-            f"Cropped: {cropped:,} of {self.images:,}, to the central square. "
+            f"Cropped: {cropped:,} of {self.images:,}, to the central {'square' if height == width else 'part'}. "
             f"They lose {mean:.0%} of their area on average, and at most {max(losses.values()):.0%}.",
         ]
 
@@ -116,13 +119,15 @@ def class_line(counts: dict[str, int]) -> str:
 
 def grid(images: list[np.ndarray]) -> Image.Image:
     """Of images that are H x W x C, on grey, so that black and white ones both show their edges."""
-    step = len(images[0]) + GRID_GAP
+    height, width = (side + GRID_GAP for side in images[0].shape[:2])
     columns = math.ceil(math.sqrt(len(images)))
     rows = math.ceil(len(images) / columns)
-    sheet = Image.new("RGB", (columns * step + GRID_GAP, rows * step + GRID_GAP), "grey")
+    sheet = Image.new("RGB", (columns * width + GRID_GAP, rows * height + GRID_GAP), "grey")
     for number, image in enumerate(images):
         row, column = divmod(number, columns)
-        sheet.paste(Image.fromarray(image.squeeze()), (column * step + GRID_GAP, row * step + GRID_GAP))
+        cell = Image.fromarray(image.squeeze()).convert("RGBA")
+        sheet.paste(cell, (column * width + GRID_GAP, row * height + GRID_GAP), cell)
+    sheet.thumbnail((GRID_SIDE, GRID_SIDE))
     return sheet
 
 

@@ -4,14 +4,13 @@ No layer keeps running statistics, so the weights are the whole state: there is 
 ranks, or go stale in the averaged generator.
 """
 
-import math
 from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-from lit_modules.gan.layers import Judge, widths
+from lit_modules.gan.layers import Judge, Size, first_grid, last_places, widths
 
 BatchNorm = partial(nn.BatchNorm2d, track_running_stats=False)
 
@@ -47,39 +46,40 @@ class Generator(nn.Module):
 
     reference: Tensor | None
 
-    def __init__(self, image_size: int, channels: int, width: int, noise_dim: int, reference: Tensor | None) -> None:
+    def __init__(self, size: Size, channels: int, width: int, noise_dim: int, reference: Tensor | None) -> None:
         super().__init__()
-        levels = widths(image_size, width)[::-1]
+        levels = widths(size, width)[::-1]
         norm = BatchNorm if reference is None else partial(VirtualBatchNorm, references=len(reference))
         self.register_buffer("reference", reference)
-        self.image_size = image_size
-        self.side = math.ceil(image_size / 2 ** len(levels))
-        self.project = nn.Linear(noise_dim, self.side**2 * levels[0], bias=False)
+        self.size = size
+        self.grid = rows, columns = first_grid(size)
+        self.project = nn.Linear(noise_dim, rows * columns * levels[0], bias=False)
         self.layers = nn.Sequential()
         for coarse, fine in pairwise([*levels, channels]):
             last = len(self.layers) == 3 * (len(levels) - 1)
             self.layers.extend([norm(coarse), nn.ReLU(True), nn.ConvTranspose2d(coarse, fine, 4, 2, 1, bias=last)])
 
     def forward(self, noise: Tensor) -> Tensor:  # N, Z -> N, C, H, W
-        count = len(noise)
+        references = 0
         if self.reference is not None:
+            references = len(self.reference)
             noise = torch.cat([self.reference, noise])
-        coarse = self.project(noise).unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
-        images = self.layers(coarse)
-        return images[len(images) - count :, :, : self.image_size, : self.image_size].tanh()
+        coarse = self.project(noise).unflatten(1, (*self.grid, -1)).permute(0, 3, 1, 2)
+        height, width = self.size
+        return self.layers(coarse)[references:, :, :height, :width].tanh()
 
 
 class Discriminator(nn.Module):
     """Images in [-1, 1] to the logit of being real."""
 
-    def __init__(self, image_size: int, channels: int, width: int, code_dim: int = 0, normalised: bool = True) -> None:
+    def __init__(self, size: Size, channels: int, width: int, code_dim: int = 0, normalised: bool = True) -> None:
         super().__init__()
-        levels = widths(image_size, width)
+        levels = widths(size, width)
         self.layers = nn.Sequential(nn.Conv2d(channels, width, 4, 2, 1, bias=False), nn.LeakyReLU(0.2, True))
         for fine, coarse in pairwise(levels):
             norm = BatchNorm(coarse) if normalised else nn.Identity()
             self.layers.extend([nn.Conv2d(fine, coarse, 4, 2, 1, bias=not normalised), norm, nn.LeakyReLU(0.2, True)])
-        self.judge = Judge((image_size >> len(levels)) ** 2 * levels[-1], code_dim)
+        self.judge = Judge(last_places(size) * levels[-1], code_dim)
 
     def forward(self, images: Tensor, codes: Tensor | None = None) -> Tensor:  # N, C, H, W -> N
         return self.judge(self.layers(images), codes)

@@ -1,6 +1,8 @@
 """From seeds to the generator's inputs, and on to images."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -14,7 +16,7 @@ from lit_modules.kernels import without_tf32
 from lit_modules.seeds import seeded, seeded_globally
 from lit_modules.settings import DivergedError
 
-PAGE = 64  # seeds drawn in one pass
+PAGE = 64  # seeds whose noise is drawn together
 CODE_DIM = 64
 CODE_SPREAD = 0.15  # a code as loud as the noise makes G ignore the noise, and draw one image for each class
 CLASSES_SHOWN = 20
@@ -48,39 +50,68 @@ class Latents(nn.Module):
         return inputs[:, self.noise_dim :] if self.code_dim else None
 
 
-def draw(generator: nn.Module, latents: Latents, seeds: Iterable[int], label: int | None = None) -> np.ndarray:
-    """uint8, N x H x W x C."""
-    images = []
-    labels = None if label is None else torch.full((PAGE,), label)
-    # A seed always has the same place in the same batch, so that not even rounding depends on the other seeds.
-    for page, wanted in groupby(seeds, lambda seed: seed // PAGE):
-        pixels = _pixels(generator, latents.batch(PAGE, seeded("sample", int(page)), labels), int(page))
-        images.append(pixels[[seed % PAGE for seed in wanted]])
-    return np.concatenate(images)
+def images_a_pass(size: Sequence[int]) -> int:
+    """A page or, of images so large that it would take gigabytes, a part of one."""
+    return max(1, min(PAGE, PAGE * 256**2 // math.prod(size)))
 
 
-def pictures(generator: nn.Module, latents: Latents, image_size: int, final: bool) -> dict[str, Image]:
-    """A grid of samples, with a row for each class if there are any; and at the end, walks between samples."""
-    side = 10 if image_size <= 64 else 6
-    if classes := min(len(latents.class_counts), CLASSES_SHOWN):
-        rows = [latents.batch(side, seeded("columns"), torch.full((side,), label)) for label in range(classes)]
-        found = {"samples": as_grid(_pixels(generator, torch.cat(rows)), side)}
-    else:
-        found = {"samples": as_grid(draw(generator, latents, range(side**2)))}
-    if final:
-        starts, ends = latents.batch(2 * side, seeded("walks")).chunk(2)
-        walks = between(starts, ends, side)
-        codes = starts[:, None].lerp(ends[:, None], torch.linspace(0, 1, side)[:, None]).flatten(0, 1)
-        walks[:, latents.noise_dim :] = codes[:, latents.noise_dim :]  # within one class, the code must stay as it is
-        found["interpolation"] = as_grid(_pixels(generator, walks), side)
-    return found
+@dataclass(frozen=True)
+class Painter:
+    """Gives one generator's images: uint8, N x H x W x C."""
 
+    generator: nn.Module
+    latents: Latents
+    image_shape: Sequence[int]
+    truncation: float = 1
 
-@torch.no_grad()
-def _pixels(generator: nn.Module, inputs: Tensor, page: int = 0) -> np.ndarray:
-    device = next(generator.parameters()).device
-    with without_tf32(), seeded_globally("layers", page, device=device):  # a user's layers may add noise
-        images = torch.cat([generator(some) for some in inputs.to(device).split(PAGE)])
-    if images.isnan().any():
-        raise DivergedError("the generator's images are no longer finite")
-    return ((images.clamp(-1, 1) + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+    def draw(self, seeds: Iterable[int], label: int | None = None) -> np.ndarray:
+        # A seed always has the same place in the same pass, so that not even rounding depends on the other seeds.
+        count = images_a_pass(self.image_shape[:2])
+        images = []
+        for (page, part), wanted in groupby(seeds, lambda seed: (int(seed // PAGE), seed % PAGE // count)):
+            pixels = self._pixels(self._page(page, label).split(count)[part], page)
+            images.append(pixels[[seed % PAGE % count for seed in wanted]])
+        return np.concatenate(images)
+
+    def walk(self, seeds: Sequence[int], frames: int, label: int | None = None) -> Iterator[np.ndarray]:
+        """From each seed's image to the next one's in so many frames, and back to the first."""
+        stops = torch.stack([self._page(seed // PAGE, label)[seed % PAGE] for seed in seeds])
+        for start, end in zip(stops, stops.roll(-1, 0), strict=True):
+            yield self._pixels(self._between(start[None], end[None], frames + 1)[:-1])
+
+    def pictures(self, final: bool) -> dict[str, Image]:
+        """A grid of samples, with a row for each class if there are any; and at the end, walks between samples."""
+        longer = max(self.image_shape[:2])
+        side = 10 if longer <= 64 else 6 if longer <= 256 else 3
+        if classes := min(len(self.latents.class_counts), CLASSES_SHOWN):
+            rows = [self.latents.batch(side, seeded("columns"), torch.full((side,), label)) for label in range(classes)]
+            found = {"samples": as_grid(self._pixels(torch.cat(rows)), side)}
+        else:
+            found = {"samples": as_grid(self.draw(range(side**2)))}
+        if final:
+            starts, ends = self.latents.batch(2 * side, seeded("walks")).chunk(2)
+            found["interpolation"] = as_grid(self._pixels(self._between(starts, ends, side)), side)
+        return found
+
+    def _page(self, page: int, label: int | None) -> Tensor:
+        labels = None if label is None else torch.full((PAGE,), label)
+        return self.latents.batch(PAGE, seeded("sample", page), labels)
+
+    def _between(self, starts: Tensor, ends: Tensor, points: int) -> Tensor:
+        """Noise goes along an arc, and the code along a line, so that within one class it stays as it is."""
+        inputs = between(starts, ends, points)
+        lines = starts[:, None].lerp(ends[:, None], torch.linspace(0, 1, points)[:, None]).flatten(0, 1)
+        inputs[:, self.latents.noise_dim :] = lines[:, self.latents.noise_dim :]
+        return inputs
+
+    @torch.no_grad()
+    def _pixels(self, inputs: Tensor, page: int = 0) -> np.ndarray:
+        inputs = inputs.clone()
+        inputs[:, : self.latents.noise_dim] *= self.truncation
+        device = next(self.generator.parameters()).device
+        passes = inputs.to(device).split(images_a_pass(self.image_shape[:2]))
+        with without_tf32(), seeded_globally("layers", page, device=device):  # a user's layers may add noise
+            images = torch.cat([self.generator(some) for some in passes])
+        if images.isnan().any():
+            raise DivergedError("the generator's images are no longer finite")
+        return ((images.clamp(-1, 1) + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy()

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lit_modules.gan import resnet
 from lit_modules.settings import UnavailableError
 
 DINOV2 = "facebook/dinov2-small"
@@ -33,13 +34,26 @@ class Seeded(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         x = (images / 127.5 - 1).contiguous(memory_format=torch.channels_last)
-        if x.shape[-1] > 64:
+        if max(x.shape[2:]) > 64:
             x = functional.interpolate(x, 64, mode="area")
         features = []
         for depth, kernel in enumerate(self.kernels):
             x = functional.conv2d(x, kernel, stride=2 if depth else 1, padding=1).relu_()
             features.append(x.mean((2, 3)))
         return 3 * torch.cat(features, 1)  # about unit size, which the kernel distance assumes
+
+
+class ResNet18(nn.Module):
+    """The mean of its last stage at 64 pixels. The moments loss sees the three stages below that one."""
+
+    def __init__(self, folder: Path | None) -> None:
+        super().__init__()
+        self.network = resnet.ResNet(len(resnet.WIDTHS))
+        self.network.take_weights(resnet.stored_weights(str(folder) if folder else None))
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = functional.interpolate(images / 127.5 - 1, 64, mode="bilinear", antialias=True)
+        return self.network(x)[-1].mean((2, 3))
 
 
 class DINOv2(nn.Module):
@@ -76,6 +90,7 @@ def inception(folder: Path | None) -> nn.Module:
 
 _NETWORKS: dict[str, tuple[Callable[[Path | None], nn.Module], str]] = {
     "random": (Seeded, "torch"),
+    "resnet18": (ResNet18, "safetensors"),
     "dinov2": (DINOv2, "transformers"),
     "inception": (inception, "torch_fidelity"),
 }
@@ -91,6 +106,8 @@ def load(name: str, folder: str | None) -> nn.Module:
     try:
         with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
             return build(Path(folder) if folder else None).eval().requires_grad_(False)
+    except UnavailableError:
+        raise
     except Exception as error:  # each library has its own errors for a failed download or a damaged file
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UnavailableError(

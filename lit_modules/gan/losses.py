@@ -53,4 +53,5 @@ LOSSES = {
     "non_saturating": Losses(cross_entropy, non_saturating),
     "hinge": Losses(hinge, lambda real, fake: -fake.mean()),
     "relativistic": Losses(relativistic, lambda real, fake: relativistic(fake, real)),
+    "moments": Losses(lambda real, fake: fake.mean() - real.mean(), lambda real, fake: -fake.mean()),
 }

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from lit_modules.gan import dcgan, residual
+from lit_modules.gan import dcgan, modulated, moments, residual
+from lit_modules.gan.layers import Size, as_size
 from lit_modules.gan.settings import GANSettings
 from lit_modules.seeds import seeded, seeded_globally
 from lit_modules.settings import MismatchError
@@ -23,26 +24,40 @@ class Networks(NamedTuple):
     averaged: nn.Module
 
 
-def build(settings: GANSettings, image_size: int, channels: int, reference: Tensor, seed: int) -> Networks:
+def build(settings: GANSettings, size: Size, channels: int, reference: Tensor, seed: int) -> Networks:
     """`reference` is a batch of G's inputs: noise, and then any class code."""
-    size = image_size, channels, settings.width
+    shape = size, channels, settings.width
     inputs = reference.shape[1]
-    code_dim = inputs - settings.noise_dim
-    discriminator: nn.Module
+    discriminator = _discriminator(settings, size, channels, code_dim=inputs - settings.noise_dim)
     generator: nn.Module
     if settings.architecture == "residual":
-        discriminator = residual.Discriminator(*size, settings.blocks, code_dim)
-        generator = residual.Generator(*size, inputs, settings.blocks)
-        averaged: nn.Module = deepcopy(generator)
-    else:
-        # Batch normalisation would undo the spectral one, and tie each image's gradient to its batch mates.
-        discriminator = dcgan.Discriminator(*size, code_dim, not (settings.spectral_norm or settings.gamma))
-        generator = dcgan.Generator(*size, inputs, reference if settings.norm == "virtual" else None)
-        dcgan.initialise(nn.ModuleList([discriminator, generator]), seeded(seed, "weights"))
-        # Always normalised by the reference batch: its statistics then belong to the averaged weights.
-        averaged = dcgan.Generator(*size, inputs, reference.clone())
-        averaged.load_state_dict(generator.state_dict(), strict=False)
+        generator = residual.Generator(*shape, inputs, settings.blocks, settings.outer_blocks)
+        return Networks(discriminator, generator, deepcopy(generator))
+
+    random = seeded(seed, "weights")
+    if isinstance(discriminator, dcgan.Discriminator):
+        dcgan.initialise(discriminator, random)
+    if settings.architecture == "modulated":
+        generator = modulated.Generator(*shape, inputs)
+        dcgan.initialise(nn.ModuleList([generator.project, generator.stages, generator.to_pixels]), random)
+        return Networks(discriminator, generator, deepcopy(generator))
+
+    generator = dcgan.Generator(*shape, inputs, reference if settings.norm == "virtual" else None)
+    dcgan.initialise(generator, random)
+    # Always normalised by the reference batch: its statistics then belong to the averaged weights.
+    averaged = dcgan.Generator(*shape, inputs, reference.clone())
+    averaged.load_state_dict(generator.state_dict(), strict=False)
     return Networks(discriminator, generator, averaged)
+
+
+def _discriminator(settings: GANSettings, size: Size, channels: int, code_dim: int) -> nn.Module:
+    if settings.loss == "moments":
+        return moments.Discriminator(size, channels, code_dim)
+    if settings.architecture == "residual":
+        return residual.Discriminator(size, channels, settings.width, settings.blocks, settings.outer_blocks, code_dim)
+    # Batch normalisation would undo the spectral one, and tie each image's gradient to its batch mates.
+    normalised = not (settings.spectral_norm or settings.gamma)
+    return dcgan.Discriminator(size, channels, settings.width, code_dim, normalised)
 
 
 def normalise_spectrally(discriminator: nn.Module) -> None:
@@ -51,26 +66,27 @@ def normalise_spectrally(discriminator: nn.Module) -> None:
             spectral_norm(layer)
 
 
-def custom_generator(factory: Factory, image_size: int, channels: int, noise_dim: int) -> nn.Module:
+def custom_generator(factory: Factory, image_size: int | Size, channels: int, noise_dim: int) -> nn.Module:
     generator = _call(factory, image_size=image_size, channels=channels, noise_dim=noise_dim)
     shape = _output_shape(generator, torch.zeros(2, noise_dim))
-    if shape != (2, channels, image_size, image_size):
+    height, width = as_size(image_size)
+    if shape != (2, channels, height, width):
         raise MismatchError(
-            f"The generator must map N x {noise_dim} noise to N x {channels} x {image_size} x {image_size} images, "
+            f"The generator must map N x {noise_dim} noise to N x {channels} x {height} x {width} images, "
             f"and for N = 2 it gives {list(shape)}."
         )
     return generator
 
 
-def custom_discriminator(factory: Factory, image_size: int, channels: int, noise_dim: int) -> nn.Module:
+def custom_discriminator(factory: Factory, image_size: int | Size, channels: int, noise_dim: int) -> nn.Module:
     discriminator = _call(factory, image_size=image_size, channels=channels, noise_dim=noise_dim)
-    shape = _output_shape(discriminator, torch.zeros(2, channels, image_size, image_size))
+    shape = _output_shape(discriminator, torch.zeros(2, channels, *as_size(image_size)))
     if shape.numel() != 2:
         raise MismatchError(f"The discriminator must map N images to N logits, and for N = 2 it gives {list(shape)}.")
     return discriminator
 
 
-def _call(factory: Factory, **offered: int) -> nn.Module:
+def _call(factory: Factory, **offered: int | Size) -> nn.Module:
     """With those of the arguments that it names."""
     signature = inspect.signature(factory)
     arguments = {name: value for name, value in offered.items() if name in signature.parameters}

@@ -11,17 +11,15 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from lit_modules.figures import as_picture
-from lit_modules.gan.module import GAN, Batch
+from lit_modules.gan.module import GAN, weights_of
+from lit_modules.gan.players import Batch
 from lit_modules.seeds import seeded
 
 
 def player(gan: GAN, name: str, snapshot: Mapping[str, Tensor]) -> nn.Module:
     """The "averaged" generator or the "discriminator" as it was."""
     network = deepcopy(gan.get_submodule(name))
-    prefix = f"{name}."
-    network.load_state_dict(
-        {key.removeprefix(prefix): each for key, each in snapshot.items() if key.startswith(prefix)}
-    )
+    network.load_state_dict(network.state_dict() | weights_of(name, snapshot))
     return network.eval()
 
 
@@ -32,7 +30,8 @@ def payoffs(gan: GAN, snapshots: list[Mapping[str, Tensor]], batches: Iterable[B
     rounds = []
     for number, batch in enumerate(batches):
         batch = move_data_to_device(batch, gan.device)
-        images, inputs, draws = gan.draw_inputs(batch, seeded("payoffs", number, device=gan.device))
+        random = seeded("payoffs", number, device=gan.device)
+        images, inputs, draws = gan.draw_inputs(batch, random, gan.settings.augment_share)
         real = gan.as_d_sees(images, draws)
         codes = gan.latents.codes_in(inputs)
         fakes = [gan.as_d_sees(generator(inputs), draws) for generator in generators]

@@ -3,14 +3,11 @@
 Each image is treated on its own, so a gradient penalty means what its formula says.
 """
 
-import math
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad
 
-from lit_modules.gan.layers import Judge, widths
+from lit_modules.gan.layers import Judge, Size, Upsample, first_grid, last_places, widths
 
 LEAK = 0.2
 GAIN = nn.init.calculate_gain("leaky_relu", LEAK)
@@ -37,67 +34,53 @@ class Block(nn.Sequential):
         return x + super().forward(x)
 
 
-class Upsample(nn.Module):
-    """Bilinear doubling. The edge is repeated, for a `margin` further, since zeros would leave a faint frame."""
-
-    matrix: Tensor
-
-    def __init__(self, side: int, margin: int = 0) -> None:
-        super().__init__()
-        self.margin = margin
-        rows = pad(interpolate(torch.eye(side)[None], scale_factor=2, mode="linear"), (margin, margin), "replicate")
-        self.register_buffer("matrix", rows[0].T.contiguous(), persistent=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu:
-            return self.by_products(x)
-        x = interpolate(x, scale_factor=2, mode="bilinear")
-        return pad(x, [self.margin] * 4, "replicate") if self.margin else x
-
-    def by_products(self, x: Tensor) -> Tensor:
-        """For a GPU, where `interpolate` has no fast deterministic gradient. Channels stay last throughout."""
-        count, channels, side, _ = x.shape
-        rows = x.permute(0, 2, 3, 1).reshape(count * side, side, channels)
-        wide = self.matrix.expand(count * side, -1, -1).bmm(rows)
-        whole = self.matrix.expand(count, -1, -1).bmm(wide.view(count, side, -1))
-        return whole.unflatten(2, (-1, channels)).permute(0, 3, 1, 2)
-
-
 class Generator(nn.Module):
     """Noise to images in [-1, 1]."""
 
-    def __init__(self, image_size: int, channels: int, width: int, noise_dim: int, blocks: int) -> None:
+    def __init__(
+        self, size: Size, channels: int, width: int, noise_dim: int, blocks: int, outer_blocks: int = 0
+    ) -> None:
         super().__init__()
-        levels = widths(image_size, width)[::-1]
-        self.image_size = image_size
-        self.side = math.ceil(image_size / 2 ** len(levels))
-        self.project = _scaled(nn.Linear(noise_dim, self.side**2 * levels[0]))
+        levels = widths(size, width)[::-1]
+        self.size = size
+        self.grid = rows, columns = first_grid(size)
+        self.project = _scaled(nn.Linear(noise_dim, rows * columns * levels[0]))
         self.layers = nn.Sequential()
-        for depth, (coarse, fine) in enumerate(pairwise([*levels, width]), 1):
+        for depth, (coarse, fine) in enumerate(pairwise([*levels, width])):
             self.layers.extend(Block(coarse) for _ in range(blocks))
             if coarse != fine:
                 self.layers.append(_scaled(nn.Conv2d(coarse, fine, 1, bias=False)))
-            self.layers.append(Upsample(self.side * 2 ** (depth - 1), margin=int(depth == len(levels))))
+            self.layers.append(Upsample((rows << depth, columns << depth), margin=int(depth + 1 == len(levels))))
+        self.layers.extend(Block(width) for _ in range(outer_blocks))
         self.layers.extend([nn.LeakyReLU(LEAK, True), _scaled(nn.Conv2d(width, channels, 3), 0.3)])
 
     def forward(self, noise: Tensor) -> Tensor:  # N, Z -> N, C, H, W
-        coarse = self.project(noise).unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
-        images = self.layers(coarse)[..., : self.image_size, : self.image_size]
+        coarse = self.project(noise).unflatten(1, (*self.grid, -1)).permute(0, 3, 1, 2)
+        height, width = self.size
+        images = self.layers(coarse)[..., :height, :width]
         return (1.05 * images.tanh()).clamp(-1, 1)  # tanh alone never reaches black, and leaves a haze
 
 
 class Discriminator(nn.Module):
     """Images in [-1, 1] to the logit of being real."""
 
-    def __init__(self, image_size: int, channels: int, width: int, blocks: int, code_dim: int = 0) -> None:
+    def __init__(
+        self, size: Size, channels: int, width: int, blocks: int, outer_blocks: int = 0, code_dim: int = 0
+    ) -> None:
         super().__init__()
-        levels = widths(image_size, width)
-        self.layers = nn.Sequential(_scaled(nn.Conv2d(channels, width, 4, 2, 1), GAIN), nn.LeakyReLU(LEAK, True))
+        levels = widths(size, width)
+        self.layers = nn.Sequential()
+        if outer_blocks:
+            self.layers.append(_scaled(nn.Conv2d(channels, width, 1)))
+            self.layers.extend(Block(width) for _ in range(outer_blocks))
+            self.layers.append(nn.AvgPool2d(2))
+        else:
+            self.layers.extend([_scaled(nn.Conv2d(channels, width, 4, 2, 1), GAIN), nn.LeakyReLU(LEAK, True)])
         self.layers.extend(Block(width) for _ in range(blocks))
         for fine, coarse in pairwise(levels):
             self.layers.extend([nn.AvgPool2d(2), _scaled(nn.Conv2d(fine, coarse, 1, bias=False))])
             self.layers.extend(Block(coarse) for _ in range(blocks))
-        self.judge = _scaled(Judge((image_size >> len(levels)) ** 2 * levels[-1], code_dim))
+        self.judge = _scaled(Judge(last_places(size) * levels[-1], code_dim))
 
     def forward(self, images: Tensor, codes: Tensor | None = None) -> Tensor:  # N, C, H, W -> N
         return self.judge(self.layers(images), codes)

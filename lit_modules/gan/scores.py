@@ -15,7 +15,8 @@ from torchmetrics.image.fid import FrechetInceptionDistance
 from torchmetrics.image.kid import KernelInceptionDistance
 
 from lit_modules.gan import features
-from lit_modules.gan.drawing import PAGE
+from lit_modules.gan.drawing import PAGE, images_a_pass
+from lit_modules.gan.layers import as_colour
 from lit_modules.gan.settings import GANSettings
 from lit_modules.kernels import without_tf32
 
@@ -50,7 +51,7 @@ class Scorer:
         self.name = settings.features
         self.count = settings.score_samples
         self.device = device
-        self.network = deepcopy(features.load(self.name, settings.features_folder)).to(device)
+        self.network = deepcopy(features.load(self.name, settings.scoring_folder)).to(device)
         weights = hashlib.sha256()
         for weight in self.network.parameters():
             weights.update(weight.cpu().contiguous().numpy().data)
@@ -59,9 +60,12 @@ class Scorer:
     @torch.no_grad()
     def describe(self, pages: Iterable[np.ndarray]) -> Tensor:
         """The features of uint8 images, N x H x W x C."""
-        batches = (torch.tensor(page, device=self.device).permute(0, 3, 1, 2).expand(-1, 3, -1, -1) for page in pages)
+        found = []
         with without_tf32():
-            return torch.cat([self.network(part) for batch in batches for part in batch.split(PAGE)])
+            for page in pages:
+                images = torch.tensor(page, device=self.device).permute(0, 3, 1, 2)
+                found += [self.network(_opaque(part)) for part in images.split(images_a_pass(page.shape[1:3]))]
+        return torch.cat(found)
 
     def score(self, real: RealImages, draw: Callable[[range], np.ndarray], shared: bool) -> dict[str, float]:
         """`draw` gives the generated images of some numbers below `count`. If `shared`, the ranks take turns."""
@@ -87,6 +91,13 @@ class Scorer:
 
 
 scorer_for = lru_cache(1)(Scorer)
+
+
+def _opaque(images: Tensor) -> Tensor:
+    """uint8 images with three channels."""
+    if images.shape[1] < 4:
+        return as_colour(images)
+    return ((as_colour(images / 127.5 - 1) + 1) * 127.5).round().byte()
 
 
 def compare(real: Tensor, fake: Tensor) -> dict[str, float]:

@@ -16,12 +16,12 @@ def as_picture(image: np.ndarray) -> Image.Image:
 
 def as_grid(images: np.ndarray, columns: int | None = None, gap: int = 2) -> Image.Image:
     """Row by row in one picture, by default nearly square."""
-    count, side, _, channels = images.shape
+    count, height, width, channels = images.shape
     columns = columns or math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     cells = np.pad(images, [(0, rows * columns - count), (0, gap), (0, gap), (0, 0)], constant_values=255)
-    sheet = cells.reshape(rows, columns, side + gap, side + gap, channels).swapaxes(1, 2)
-    return as_picture(sheet.reshape(rows * (side + gap), columns * (side + gap), channels)[:-gap, :-gap])
+    sheet = cells.reshape(rows, columns, height + gap, width + gap, channels).swapaxes(1, 2)
+    return as_picture(sheet.reshape(rows * (height + gap), columns * (width + gap), channels)[:-gap, :-gap])
 
 
 def between(starts: Tensor, ends: Tensor, points: int) -> Tensor:

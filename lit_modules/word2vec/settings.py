@@ -10,7 +10,6 @@ SOFTMAX_WORDS = 10_000
 class Word2VecSettings(ModelSettings):
     headline_metrics = ("accuracy", "spearman")
     plotted_metrics = ("loss", "accuracy", "spearman")
-    has_schedule = True
 
     architecture: Literal["skipgram", "cbow"] = "skipgram"
     """Predict a word from each neighbour in turn, or from the mean of its neighbours."""
@@ -35,6 +34,10 @@ class Word2VecSettings(ModelSettings):
         # CBOW makes one update a window, where skip-gram makes several, and reaches a lower loss if it decays late.
         power = self.decay_power or {"skipgram": 1, "cbow": 2}[self.architecture]
         return self.lr * max(1 - progress**power, 1e-4)
+
+    @property
+    def has_schedule(self) -> bool:
+        return True
 
     def needs_cpu(self, deterministic: bool) -> str | None:
         if self.objective != "negative":

@@ -112,16 +112,20 @@ def sample(
     run: RunName,
     count: Annotated[int, typer.Option(help="How many images.")] = 64,
     seed: Annotated[int, typer.Option(help="The first image's seed; the others count up from it.")] = 0,
-    out: Annotated[str, typer.Option(help="A .png grid, an .npy array, or a folder.")] = "samples.png",
+    out: Annotated[
+        str,
+        typer.Option(help="A .png grid, an .npy array, a folder, or a .gif, .webp or .mp4 video."),
+    ] = "samples.png",
     label: Annotated[str | None, typer.Option(help="The class to draw, for a conditional GAN.")] = None,
     weights: Annotated[
         Literal["best", "last", "equilibrium"] | None,
-        typer.Option(help="By default the best if pretrained features chose it, and otherwise the last."),
+        typer.Option(help="By default the generator that scored best."),
     ] = None,
+    truncation: Annotated[float, typer.Option(help="Scales the noise: below 1, more typical and less varied.")] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Draw images from a GAN."""
-    pipelines.sample(run, count, seed, out, label, weights)
+    pipelines.sample(run, count, seed, out, label, weights, truncation)
     print(json.dumps({"out": out, "count": count, "seed": seed}) if as_json else out)
 
 
@@ -211,10 +215,10 @@ def evaluate(run: RunName, overrides: Overrides = None, as_json: AsJson = False)
 @app.command()
 def export(
     run: RunName,
-    out: Annotated[str, typer.Option(help="A .bin file, or .txt or .vec for text.")],
+    out: Annotated[str, typer.Option(help="For a GAN, .onnx. For word vectors, .bin, or .txt or .vec for text.")],
     as_json: AsJson = False,
 ) -> None:
-    """Write word vectors in a word2vec format."""
+    """Write a GAN's generator as ONNX, or word vectors in a word2vec format."""
     pipelines.export(run, out)
     print(json.dumps({"out": out}) if as_json else out)
 

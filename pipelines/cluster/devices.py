@@ -33,7 +33,7 @@ def for_cluster(config: Config) -> Config:
     """What can be settled on a submitting machine, which needs no GPU."""
     accelerator = _accelerator(config, has_gpus=True)
     config = config.changed("trainer", accelerator=accelerator, devices=config.trainer.devices or 1)
-    _check_share(config)
+    check_share(config)
     return config
 
 
@@ -59,7 +59,7 @@ def for_this_machine(config: Config) -> Config:
         precision=trainer.precision or ("bf16-mixed" if has_bf16 and config.model.suits_bf16 else "32-true"),
         threads=trainer.threads or max(1, min(torch.get_num_threads(), usable_cores() // devices)),
     )
-    _check_share(config)
+    check_share(config)
     return config
 
 
@@ -125,18 +125,23 @@ def _ranks(config: Config, on_gpu: bool) -> tuple[int, int]:
 def _busy_gpus(config: Config) -> int:
     """How many GPUs the batch can keep busy. A user's own loaders decide their batches themselves."""
     data = config.data
-    return max(1, data.batch_size // data.busy_share) if isinstance(data, DataSettings) else 1
+    return max(1, data.batch_size // data.busy_share) if _knows_its_batch(config) else 1
 
 
-def _check_share(config: Config) -> None:
+def _knows_its_batch(config: Config) -> bool:
+    return isinstance(config.data, DataSettings) and "data.batch_size" not in config.open_keys
+
+
+def check_share(config: Config) -> None:
     data, trainer = config.data, config.trainer
-    if not isinstance(data, DataSettings):
+    if not _knows_its_batch(config):
         return
     ranks, batch = trainer.ranks, data.batch_size
-    if batch < data.smallest_share * ranks:
+    smallest = data.smallest_share * config.model.passes_a_step
+    if batch < smallest * ranks:
         raise UsageError(
-            f"data.batch_size={batch} on {ranks} devices leaves each fewer than {data.smallest_share} examples, too "
-            f"few to train well: raise it to {data.smallest_share * ranks} or more"
+            f"data.batch_size={batch} on {ranks} devices leaves each fewer than {smallest} examples, too "
+            f"few to train well: raise it to {smallest * ranks} or more"
             f"{', or use fewer devices' if ranks > 1 else ''}."
         )
     busy = _busy_gpus(config)

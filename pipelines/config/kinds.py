@@ -34,6 +34,9 @@ class Kind(NamedTuple):
     deterministic: bool = True  # the default
     inputs: Mapping[str, Input] = {}  # by the setting's key
     ensemble: str | None = None  # makes one model of several runs
+    export: str | None = None  # writes a run's model, given the run and a path
+    chooser: str | None = None  # settles the config's open settings, given it and a way to prepare its data
+    may_be_open: tuple[str, ...] = ()  # the settings that take the value `auto`
 
 
 KINDS = {
@@ -43,6 +46,13 @@ KINDS = {
         module="lit_modules.gan.module:GAN",
         served="pipelines.models.gan.served:Images",
         artifacts="pipelines.models.gan.artifacts:log_artifacts",
+        export="pipelines.models.gan.export:export",
+        chooser="pipelines.models.gan.recipe:choose",
+        may_be_open=(
+            *("data.image_size", "data.channels", "data.batch_size", "trainer.max_steps", "trainer.eval_every"),
+            *("model.architecture", "model.width", "model.noise_dim", "model.loss", "model.augment"),
+            *("model.lr", "model.beta1", "model.features"),
+        ),
     ),
     "bilstm": Kind(
         LabelledSettings,
@@ -60,6 +70,7 @@ KINDS = {
         served="pipelines.models.word2vec.served:Vectors",
         artifacts="pipelines.models.word2vec.commands:log_artifacts",
         deterministic=False,
+        export="pipelines.models.word2vec.commands:export",
     ),
 }
 DATA_KINDS = {"images": ImageSettings, "labelled": LabelledSettings, "corpus": CorpusSettings}

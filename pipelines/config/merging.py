@@ -9,7 +9,7 @@ from data_modules.secrets import redact_urls
 from data_modules.settings import DataSettings, hub_defaults, idle_hub_settings
 from pipelines.config.files import default_name, read_yaml
 from pipelines.config.kinds import kind_of
-from pipelines.config.schema import Config
+from pipelines.config.schema import AUTO, Config
 from pipelines.config.validation import SECTIONS, data_section, nest, validate
 from pipelines.errors import UsageError
 
@@ -132,7 +132,13 @@ def _as_text(value: Any) -> Any:
 
 def settings_of(config: Config) -> dict[str, Any]:
     """Plain values, by their dotted keys."""
-    return flatten(config.model_dump(mode="json"))
+    return flatten(config.model_dump(mode="json")) | dict.fromkeys(config.open_keys, AUTO)
+
+
+def with_chosen(config: Config, values: Mapping[str, Any]) -> Config:
+    """Takes those of the `values` whose settings are still open."""
+    taken = {key: value for key, value in values.items() if key in config.open_keys}
+    return validate(settings_of(config) | taken, imports_code=True) if taken else config
 
 
 def for_the_record(config: Config) -> dict[str, Any]:

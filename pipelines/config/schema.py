@@ -1,6 +1,6 @@
 """The settings that all models share. Each field's default, help and roles stand here alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from types import UnionType
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar, get_args
@@ -12,6 +12,8 @@ from data_modules.secrets import redact
 from lit_modules.settings import ModelSettings
 from pipelines.config.files import parse_collection
 from pipelines.config.kinds import Kind, kind_of
+
+AUTO = "auto"
 
 DataT = TypeVar("DataT", bound=BaseModel)
 ModelT = TypeVar("ModelT", bound=ModelSettings)
@@ -61,7 +63,7 @@ class TrainerSettings(Section):
     precision: Annotated[
         Literal["32-true", "bf16-mixed"] | None, _also_spelt(**{"32": "32-true", "bf16": "bf16-mixed"})
     ] = None
-    """By default bf16-mixed on GPUs that have it and, for a DCGAN, on such CPUs; otherwise 32-true."""
+    """By default bf16-mixed on GPUs that have it and, for most GANs, on such CPUs; otherwise 32-true."""
     threads: int | None = Field(None, ge=1, le=1024)
     """CPU threads of each rank, on which the CPU's rounding depends; by default its share of the cores."""
     backend: Literal["nccl", "gloo"] | None = None
@@ -147,6 +149,7 @@ class Config(Section, Generic[DataT, ModelT]):
     model: ModelT
     trainer: Annotated[TrainerSettings, "resumable"]
     cluster: Annotated[ClusterSettings | None, "incidental", "resumable"] = None
+    _open_keys: frozenset[str] = frozenset()
 
     @model_validator(mode="after")
     def _ends(self) -> Self:
@@ -157,6 +160,16 @@ class Config(Section, Generic[DataT, ModelT]):
     @property
     def traits(self) -> Kind:
         return kind_of(self.kind, self.get("data.kind"))
+
+    @property
+    def open_keys(self) -> frozenset[str]:
+        """The settings that are `auto`. Until they are chosen, they hold values that only stand in."""
+        return self._open_keys
+
+    def leaving_open(self, keys: Iterable[str]) -> Self:
+        copy = self.model_copy()
+        copy._open_keys = frozenset(keys)
+        return copy
 
     def located(self) -> Self:
         """The same, with paths that hold in any working folder."""

@@ -11,7 +11,7 @@ from data_modules.text.settings import ROW
 from pipelines.config import signatures, user_code
 from pipelines.config.custom import CustomDataSettings, CustomModelSettings
 from pipelines.config.kinds import is_import_path, kind_of
-from pipelines.config.schema import Config, fields
+from pipelines.config.schema import AUTO, Config, fields
 from pipelines.errors import UsageError
 
 SECTIONS = ("data", "model", "trainer")
@@ -34,7 +34,12 @@ def schema_for(flat: Mapping[str, Any], imports_code: bool) -> type[Config]:
 def validate(flat: Mapping[str, Any], imports_code: bool) -> Config:
     schema = schema_for(flat, imports_code)
     is_custom = is_import_path(flat["kind"])
-    defaults: dict[str, Any] = {"deterministic": kind_of(flat["kind"], flat.get("data.kind")).deterministic}
+    kind = kind_of(flat["kind"], flat.get("data.kind"))
+    defaults: dict[str, Any] = {"deterministic": kind.deterministic}
+    open_keys = [key for key in kind.may_be_open if flat.get(key) == AUTO]
+    flat = {key: value for key, value in flat.items() if key not in open_keys}
+    if "trainer.max_steps" in open_keys:
+        defaults["trainer.max_steps"] = 1  # which has no default to stand in
     if is_custom and imports_code:
         defaults |= _defaults_for_a_users_module(flat)
     values = {key: value for key, value in (defaults | dict(flat)).items() if (key, value) != ("cluster", None)}
@@ -46,7 +51,7 @@ def validate(flat: Mapping[str, Any], imports_code: bool) -> Config:
     config = _construct(schema, _with_objects_stored(values))
     if imports_code and isinstance(config.data, DataSettings) and config.data.train:
         config.data.refuse_idle()
-    return config
+    return config.leaving_open(open_keys)
 
 
 def data_section(flat: Mapping[str, Any]) -> dict[str, Any]:

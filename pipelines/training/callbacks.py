@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -114,7 +115,8 @@ class Progress(Callback):
         total = trainer.max_steps if trainer.max_steps > 0 else by_epochs
         self._total = int(total) if math.isfinite(total) else None
         self._task = self._bar.add_task("", total=self._total, completed=trainer.global_step)
-        self._shown_at = time.monotonic()
+        self._shown_at = self._began_at = time.monotonic()
+        self._first_step = trainer.global_step
         self._bar.start()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
@@ -135,7 +137,13 @@ class Progress(Callback):
         latest = "  ".join(f"{name.removeprefix('train/')} {value:.3f}" for name, value in list(metrics.items())[:8])
         self._bar.update(self._task, completed=trainer.global_step, description=latest)
         if not console.is_terminal:
-            say(f"Step {trainer.global_step}/{self._total or '?'}  {latest}")
+            say(f"Step {trainer.global_step}/{self._total or '?'}{self._time_left(trainer.global_step)}  {latest}")
+
+    def _time_left(self, step: int) -> str:
+        if not self._total or not self._first_step < step < self._total:
+            return ""
+        seconds = (self._total - step) * (time.monotonic() - self._began_at) / (step - self._first_step)
+        return f", {timedelta(seconds=round(seconds))} left"
 
 
 class AfterSetup(Callback):

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from data_modules.console import say
+from data_modules.sources import Source
 from pipelines.cluster import devices, launcher
 from pipelines.cluster.signals import StopRequest, stop_on_signals
 from pipelines.config import construction
+from pipelines.config.merging import flatten, settings_of, with_chosen
 from pipelines.config.schema import Config
 from pipelines.errors import FAILURES, RunError, UsageError
+from pipelines.isolation import import_object
 from pipelines.tracking.delivery import deliver_all, delivering
 from pipelines.tracking.run import Result, Run, make_home
 from pipelines.tracking.store import Store, may_write
@@ -32,11 +35,21 @@ def prepare(config: Config, resumed: bool = False) -> tuple[Config, "DataModule"
     """
     from pipelines.training.fit import total_steps
 
-    config.model.fetch()
-    make_home()
-    data = construction.new_data(config)
+    sources: dict[str, Source] = {}
+
+    def prepared(config: Config) -> "DataModule":
+        make_home()
+        data = construction.new_data(config)
+        data.sources = sources  # listed and hashed once
+        data.prepare_data()
+        return data
+
     construction.new_callbacks(config)
-    data.prepare_data()
+    if config.open_keys:
+        config = import_object(str(config.traits.chooser))(config, prepared)
+        devices.check_share(config)
+    config.model.fetch()
+    data = prepared(config)
     if reason := config.model.refuses(data.shape):
         raise UsageError(reason)
     total_steps(config, data)
@@ -68,6 +81,9 @@ def execute(
     creates = run is None and devices.leads(config)
     if creates and not store.is_file:  # before PyTorch's slow import
         store.check(config.experiment)
+    if run and run.record.provenance:  # what its first start chose stays
+        config = with_chosen(config, flatten(run.record.config))
+    open_keys = sorted(config.open_keys)
     config = devices.for_this_machine(config)
     if creates and store.is_file and may_write(store, config):
         store.check(config.experiment)
@@ -105,6 +121,7 @@ def execute(
                 run.update(recipe=None)
             if continuation:
                 continuation.record(run, config, now, steps)
+            _record_choices(run, config, open_keys)
             records.record_start(run, config, data, now, steps)
             with sampling_the_machine(run, config.trainer.accelerator == "cuda"):
                 finished = _fit_on_this_node(config, data, stop, run, checkpoint)
@@ -112,6 +129,13 @@ def execute(
     if finished and may_write(store, config):
         deliver_all(store, quietly=True)
     return run.result()
+
+
+def _record_choices(run: Run, config: Config, keys: list[str]) -> None:
+    settings = settings_of(config)
+    if chosen := " ".join(f"{key}={settings[key]}" for key in keys if settings[key] is not None):
+        say(f"Chosen: {chosen}")
+        run.log_tags({"tercet.chosen": chosen})
 
 
 def _fit_on_this_node(

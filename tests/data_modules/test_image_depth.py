@@ -42,7 +42,7 @@ def stored_as(kind, folder, values):
 
 
 def brightest_first(data, split="train"):
-    images = np.concatenate(list(data.real_images(split, *data._feed.image_shape[1:]).pages(None)))
+    images = np.concatenate(list(data.real_images(split).pages(None)))
     return np.array(sorted(images, key=lambda image: -int(image.sum()))).astype(int).squeeze()
 
 
@@ -103,9 +103,9 @@ def test_other_splits_are_scaled_as_the_training_images_are(tmp_path, cache, cap
     assert data.notices == ["The test images have values from 0 to 8000, clipped to 0 to 4000."]
 
     later = ImageDataModule(None, test=dim, cache=cache, **data.settled)
-    assert max(page.max() for page in later.real_images("test", 32, 1).pages(None)) == 64
+    assert max(page.max() for page in later.real_images("test", (32, 32, 1)).pages(None)) == 64
     with mock.patch("data_modules.console._said", set()):
-        ImageDataModule(None, test=bright, cache=cache, **data.settled).real_images("test", 32, 1)
+        ImageDataModule(None, test=bright, cache=cache, **data.settled).real_images("test", (32, 32, 1))
     assert "clipped to 0 to 4000" in capsys.readouterr().err
 
 

@@ -102,7 +102,7 @@ def test_every_image_reader_against_every_setting(tmp_path, case, reader, cache)
 
 def test_a_column_may_be_meant_for_the_test_images_alone(tmp_path):
     data = ImageDataModule(npy(tmp_path), test=npz(tmp_path), image_column="other")
-    assert next(data.real_images("test", 32, 3).pages(None)).max() == 255
+    assert next(data.real_images("test", (32, 32, 3)).pages(None)).max() == 255
 
 
 def test_an_npz_file_gives_each_split_its_own_images_and_labels(tmp_path):

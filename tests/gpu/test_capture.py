@@ -6,7 +6,7 @@ import torch
 from lit_modules.bilstm.module import BiLSTM
 from lit_modules.capture import CapturedStep, CaptureWarning
 from lit_modules.gan.module import GAN
-from tests.helpers import pictures, pretend_gpu_state, stock_trainer
+from tests.helpers import pictures, pretend_gpu_state, stock_trainer, write_resnet
 from tests.lit_modules.test_bilstm_module import SMALL, data_for, every_variant
 
 pytestmark = pytest.mark.gpu
@@ -17,6 +17,8 @@ GANS = [
     {"norm": "virtual", "updates": "simultaneous", "loss": "minimax"},
     MODERN | {"updates": "simultaneous", "classes": {"a": 1, "b": 2}},
     {"loss": "hinge", "spectral_norm": True, "d_steps": 2, "gamma": 1, "penalty_every": 1},
+    MODERN | {"burn_in": 8, "schedule": "cosine", "d_lr": 1e-3, "accumulate": 2, "flip": True, "outer_blocks": 1},
+    {"architecture": "modulated", "loss": "moments", "schedule": "linear", "classes": {"a": 1, "b": 2}},
 ]
 
 
@@ -46,7 +48,9 @@ def gan_batches():
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 @pytest.mark.parametrize("settings", GANS)
-def test_capture_changes_no_weight_or_metric_of_a_gan(settings, precision, recordings):
+def test_capture_changes_no_weight_or_metric_of_a_gan(settings, precision, recordings, tmp_path):
+    if settings.get("loss") == "moments":
+        settings = settings | {"resnet_folder": str(write_resnet(tmp_path))}
     eager, captured = (fit(GAN(32, 3, width=4, **settings), on, 12, precision, **gan_batches()) for on in (False, True))
     assert len(recordings) == 2
     torch.testing.assert_close(captured, eager, atol=0, rtol=0)

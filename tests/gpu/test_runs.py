@@ -23,6 +23,7 @@ from tests.helpers import (
     started,
     tercet,
     write_parquet,
+    write_resnet,
     write_topics,
 )
 from tests.own_code import CLASSIFIER, CUSTOM_GAN, write_own_code
@@ -31,7 +32,7 @@ pytestmark = pytest.mark.gpu
 
 ON_GPU = ["trainer.accelerator=cuda", "trainer.devices=1"]
 SMALL = {
-    "gan": ["model.width=4", "model.blocks=1", "model.score_samples=8", "model.penalty_every=2"],
+    "gan": ["model.width=4", "model.score_samples=8", "model.features=random"],
     "bilstm": ["model.hidden=8", "model.dim=8"],
     "word2vec": ["model.dim=8", "data.holdout=0.1"],
 }
@@ -40,6 +41,8 @@ SMALL = {
 def small(preset, folder):
     kind = preset.partition("/")[0]
     layers = [preset, *small_data_for(preset, folder), *SMALL[kind]]
+    if preset == "gan/modern":
+        layers += ["model.blocks=1", "model.penalty_every=2"]
     if kind == "word2vec":  # Triton's interpreter takes some hundreds of words a second
         layers += [f"data.train={write_topics(folder / 'few.txt', 300)}", "data.subsample=0.001"]
     return layers
@@ -139,18 +142,20 @@ def test_make_train_gan_on_a_folder_of_parquet_files_and_two_ranks(tmp_path):
     for shard in range(2):
         write_parquet(tmp_path / "data" / f"train-{shard}.parquet", pictures(70, seed=shard), [0, 1] * 35)
     options = ["model.width=4", "model.score_samples=8", "trainer.max_steps=6", "--json"]
-    if torch.cuda.device_count() > 1:  # the preset's batch keeps two busy
+    options += ["data.batch_size=10", f"model.resnet_folder={write_resnet(tmp_path / 'resnet')}"]
+    if torch.cuda.device_count() > 1:
         make = [
             "make",
             "--silent",
             "--old-file=install",
             "train-gan",
+            "DEVICES=2",
             f"VENV={sys.prefix}",
             f"DATA={tmp_path / 'data'}",
         ]
         done = subprocess.run([*make, f"ARGS={' '.join(options)}"], cwd=ROOT, capture_output=True, text=True)
     else:
-        done = on_two_ranks("train", "gan/dcgan", f"data.train={tmp_path / 'data'}", *options)
+        done = on_two_ranks("train", "gan/auto", f"data.train={tmp_path / 'data'}", *options)
     assert done.returncode == 0, done.stderr
     assert ": 2 x cuda" in done.stderr
     assert "captur" not in done.stderr
@@ -162,6 +167,7 @@ def test_make_train_gan_on_a_folder_of_parquet_files_and_two_ranks(tmp_path):
     [
         (["gan/dcgan"], 2),
         (["gan/modern"], 1),
+        (["gan/auto"], 1),
         (["gan/dcgan", "data.image_size=128"], 4),
         (["gan/dcgan", "data.batch_size=1024"], 8),
         (["bilstm/classify"], 1),

@@ -4,26 +4,37 @@ import pytest
 import torch
 from torch.nn import functional
 
-from lit_modules.gan import residual
+from lit_modules.gan import modulated, residual
 from lit_modules.gan.augmentation import augment
 from lit_modules.gan.dcgan import Discriminator, Generator, VirtualBatchNorm
+from lit_modules.gan.layers import Resize, Upsample
 from lit_modules.gan.penalty import PenalisedConvolutions, gradient_penalty
 
 
-@pytest.mark.parametrize("size", [32, 33, 48, 64, 100, 128, 255, 256])
-@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("size", [(32, 32), (33, 33), (48, 100), (64, 64), (128, 35), (255, 255), (256, 256)])
+@pytest.mark.parametrize("channels", [1, 4])
 def test_any_image_size(size, channels):
-    images = Generator(size, channels, 2, 5, None)(torch.randn(3, 5))
-    assert images.shape == (3, channels, size, size)
+    images = Generator(size, channels, 2, 5, None)(noise := torch.randn(3, 5))
+    assert images.shape == (3, channels, *size)
     assert images.abs().max() <= 1
     assert Discriminator(size, channels, 2)(images).shape == (3,)
-    assert residual.Generator(size, channels, 2, 5, 1)(torch.randn(3, 5)).shape == images.shape
-    assert residual.Discriminator(size, channels, 2, 1, code_dim=4)(images, torch.randn(3, 4)).shape == (3,)
+    assert modulated.Generator(size, channels, 2, 5)(noise).shape == images.shape
+    assert residual.Generator(size, channels, 2, 5, 1, outer_blocks=1)(noise).shape == images.shape
+    for outer_blocks in (0, 1):
+        discriminator = residual.Discriminator(size, channels, 2, 1, outer_blocks, code_dim=4)
+        assert discriminator(images, torch.randn(3, 4)).shape == (3,)
+
+
+@pytest.mark.parametrize("size", [(64, 80), (9, 7)])
+def test_resizing_equals_interpolate(size):
+    images = torch.randn(2, 3, 32, 40)
+    expected = functional.interpolate(images, size, mode="bilinear", antialias=True)
+    torch.testing.assert_close(Resize((32, 40), size)(images), expected)
 
 
 @pytest.mark.parametrize("margin", [0, 1])
 def test_upsampling_is_bilinear_on_either_device(margin):
-    x, upsample = torch.randn(2, 3, 5, 5), residual.Upsample(5, margin)
+    x, upsample = torch.randn(2, 3, 5, 7), Upsample((5, 7), margin)
     taps = torch.tensor([1, 3, 3, 1]) / 4
     kernel = taps.outer(taps).repeat(3, 1, 1, 1)
     expected = functional.conv_transpose2d(functional.pad(x, [1] * 4, "replicate"), kernel, None, 2, 3 - margin, 0, 3)
@@ -77,7 +88,7 @@ def test_only_batch_norm_lets_batch_mates_change_an_image():
     torch.manual_seed(0)
     noise, others = torch.randn(4, 5), torch.randn(4, 5)
     others[0] = noise[0]
-    virtual, plain = Generator(32, 3, 4, 5, torch.randn(8, 5)), Generator(32, 3, 4, 5, None)
+    virtual, plain = Generator((32, 32), 3, 4, 5, torch.randn(8, 5)), Generator((32, 32), 3, 4, 5, None)
     torch.testing.assert_close(virtual(noise)[0], virtual(others)[0])
     torch.testing.assert_close(virtual(noise)[0], virtual(noise[:1])[0])
     assert not torch.allclose(plain(noise)[0], plain(others)[0], atol=1e-3)

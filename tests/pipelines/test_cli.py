@@ -112,7 +112,7 @@ def test_the_ui_serves_the_runs_on_loopback_to_the_holder_of_its_link_alone(tmp_
         ([], ["gan/quick"]),
         (
             ["DATA=my \"p\" $x `y` 'z';", "DEVICES=2"],
-            ["gan/dcgan", "data.train=my \"p\" $x `y` 'z';", "trainer.devices=2"],
+            ["gan/auto", "data.train=my \"p\" $x `y` 'z';", "trainer.devices=2"],
         ),
         (
             ["CLUSTER=slurm", "NODES=2", "ARGS=a=1 b=2"],

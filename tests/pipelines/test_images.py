@@ -63,7 +63,11 @@ def test_training_stops_when_the_score_stalls_and_the_best_is_kept(features, tmp
     drawn = {name: pipelines.sample(result.run_id, 4, weights=name) for name in (None, "best", "last")}
     assert np.array_equal(drawn["best"], gan.sample(range(4), generator=generator_at(result.run_id, best)))
     assert not np.array_equal(drawn["best"], drawn["last"])
-    assert np.array_equal(drawn[None], drawn["last" if features == "random" else "best"])
+    assert np.array_equal(drawn[None], drawn["best"])
+    artifacts = catalog.find(result.run_id).artifacts
+    assert np.array_equal(np.asarray(Image.open(artifacts / "samples.png"))[:32, :32], drawn["best"][0])
+    served = mlflow.pyfunc.load_model(artifacts / "model")
+    assert np.array_equal(served.predict(pd.DataFrame({"seed": range(4)})), drawn["best"])
 
 
 def test_evaluate_with_other_features_and_other_images(tmp_path):

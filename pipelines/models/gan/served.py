@@ -6,6 +6,7 @@ from mlflow import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import ColSpec, Schema, TensorSpec
 
+from lit_modules.gan.layers import as_size
 from pipelines.config.schema import Config
 from pipelines.models.served import Served
 
@@ -13,7 +14,7 @@ from pipelines.models.served import Served
 class Images(Served):
     @staticmethod
     def interface(config: Config, shape: dict[str, Any]) -> tuple[ModelSignature, Any]:
-        images = TensorSpec(np.dtype("uint8"), (-1, shape["image_size"], shape["image_size"], shape["channels"]))
+        images = TensorSpec(np.dtype("uint8"), (-1, *as_size(shape["image_size"]), shape["channels"]))
         label = [ColSpec("string", "label", required=False)] if "classes" in shape else []
         asked = Schema([ColSpec("long", "seed"), *label])
         return ModelSignature(asked, Schema([images])), pd.DataFrame({"seed": [0, 1]})

@@ -5,12 +5,12 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_modules.paths import expanded, is_stream
+from data_modules.paths import is_stream
 from data_modules.text import vector_files
 from lit_modules.word2vec.vectors import WordVectors
 from pipelines.errors import UsageError
 from pipelines.models import loading
-from pipelines.models.output_files import check_output, writing
+from pipelines.models.output_files import writing
 from pipelines.tracking import catalog
 from pipelines.tracking.run import Run
 
@@ -55,13 +55,9 @@ def nearest(run: str | Path, *words: str, minus: Sequence[str] = (), count: int 
     return known.nearest([row(word) for word in words], [row(word) for word in minus], count)
 
 
-def export(run: str | Path, out: str | Path) -> None:
-    """Writes the vectors in word2vec's binary format (.bin) or its text format (.txt or .vec)."""
-    path = expanded(out)
+def export(run: Run, path: Path) -> None:
     if path.suffix.lower() not in (".bin", ".txt", ".vec") and not is_stream(path):
         raise UsageError(f"Can't tell which format {path} should have: name a .bin file, or .txt or .vec for text.")
-    found = catalog.find(run)
-    check_output(path, [found])
-    known = vectors(found.reference)
+    known = vectors(run.reference)
     with writing(path) as file:
         vector_files.write(file, known.words, known.vectors, binary=path.suffix.lower() == ".bin")
