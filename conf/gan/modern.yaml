@@ -4,11 +4,14 @@ data:
   batch_size: 64
 model:
   architecture: residual
+  outer_blocks: 1
   loss: relativistic
   updates: simultaneous
   augment: true
+  augment_share: 0.4
+  burn_in: 20000
   noise_dim: 64
-  lr: 1.0e-3
+  lr: 2.0e-4
   beta1: 0
   beta2: 0.99
   average_decay: 0.9999

@@ -40,10 +40,15 @@ class Latents(nn.Module):
         """On the device of `random`. With no `labels`, classes come as often as in the training data."""
         noise = torch.empty(count, self.noise_dim, device=random.device)
         noise = noise.uniform_(-1, 1, generator=random) if self.noise == "uniform" else noise.normal_(generator=random)
+        if self.class_counts and labels is None:
+            labels = torch.tensor(self.class_counts).double().multinomial(count, True, generator=random)
+        return self(noise, labels)
+
+    def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
         if self.codes is None:
             return noise
         if labels is None:
-            labels = torch.tensor(self.class_counts).double().multinomial(count, True, generator=random)
+            raise ValueError("a conditional GAN needs a class number for each image")
         return torch.cat([noise, self.codes.to(noise.device)[labels]], 1)
 
     def codes_in(self, inputs: Tensor) -> Tensor | None:

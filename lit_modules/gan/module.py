@@ -124,11 +124,7 @@ class GAN(Players):
 
     def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
         """N x noise_dim noise and, if it is conditional, N class numbers, to N x C x H x W images in [-1, 1]."""
-        if self.latents.codes is None:
-            return self.chosen(noise)
-        if labels is None:
-            raise ValueError("a conditional GAN needs a class number for each image")
-        return self.chosen(torch.cat([noise, self.latents.codes[labels]], 1))
+        return self.chosen(self.latents(noise, labels))
 
     def start_from(self, checkpoint: Mapping[str, Any]) -> None:
         """Its best generator, and any trained discriminator. A class that both models have keeps its code."""

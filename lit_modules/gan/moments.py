@@ -69,20 +69,24 @@ class Form(nn.Module):
         self.whitening.copy_(whitening.T)
         self.real.copy_(whitening @ measured @ whitening.T)
 
-    def errors(self, vectors: Tensor) -> Tensor:
-        """N x K x K: each image's whitened moments, less the real ones."""
-        white = vectors @ self.whitening
-        real = self.real.to(white.dtype)
-        return torch.baddbmm(real, white.mT, white, beta=-1, alpha=1 / white.shape[1])
-
-    def forward(self, errors: Tensor, own_share: float = 0) -> Tensor:
-        """How far each image lies along the gap, in which it has `own_share` itself.
+    def forward(self, white: Tensor, own_share: float = 0) -> Tensor:
+        """How far each image's whitened moments lie from the real ones along the gap, in which it has `own_share`.
 
         That share is left out. An image that had to close its own gap would hold a little of everything.
         """
-        others = torch.sub(self.gap.to(errors.dtype), errors.detach(), alpha=own_share)
-        unit = (self.gap.norm() + 1e-6) * math.sqrt(len(self.gap))
-        return self.view.weight * (errors * others).sum((1, 2), dtype=self.gap.dtype) / unit
+        _, places, length = white.shape
+        form = self.gap + own_share * self.real
+        along = ((white @ form) * white).sum((1, 2)).to(form.dtype) / places - (form * self.real).sum()
+        gram = white @ white.mT if places < length else white.mT @ white  # of equal norm, so take the smaller
+        own = gram.square().sum((1, 2)).to(form.dtype) / places**2
+        unit = (self.gap.norm() + 1e-6) * math.sqrt(length)
+        return self.view.weight * (along - own_share * own / 2) / unit
+
+
+def second_moments(vectors: Tensor) -> Tensor:
+    """Of N x P x K: K x K."""
+    rows = vectors.detach().flatten(0, 1)
+    return rows.T @ rows / len(rows)
 
 
 class Discriminator(nn.Module):
@@ -123,12 +127,9 @@ class Discriminator(nn.Module):
     @torch.no_grad()
     def moments(self, images: Tensor, codes: Tensor | None) -> list[Tensor]:
         """A batch's second moments, for each view."""
-        found = []
-        for view in self.vectors(images, codes):
-            rows = view.flatten(0, 1).to(self.batches_measured.dtype)
-            with torch.autocast(rows.device.type, enabled=False):
-                found.append(rows.T @ rows / len(rows))
-        return found
+        views = self.vectors(images, codes)
+        with torch.autocast(images.device.type, enabled=False):
+            return [second_moments(view.to(self.batches_measured.dtype)) for view in views]
 
     def measure(self, moments: list[Tensor]) -> None:
         """Adds a real batch's moments to the mean of those so far."""
@@ -137,16 +138,16 @@ class Discriminator(nn.Module):
             form.measured.lerp_(batch, 1 / self.batches_measured)
             form.settle()
 
-    def errors(self, images: Tensor, codes: Tensor | None) -> list[Tensor]:
-        return [form.errors(view) for form, view in zip(self.forms, self.vectors(images, codes), strict=True)]
+    def whitened(self, images: Tensor, codes: Tensor | None) -> list[Tensor]:
+        return [view @ form.whitening for form, view in zip(self.forms, self.vectors(images, codes), strict=True)]
 
-    def follow(self, mean_errors: list[Tensor], rate: float) -> None:
-        """D's move."""
-        for form, error in zip(self.forms, mean_errors, strict=True):
-            form.gap.lerp_(error, rate)
+    def follow(self, moments: list[Tensor], rate: float) -> None:
+        """D's move, given a generated batch's whitened moments."""
+        for form, batch in zip(self.forms, moments, strict=True):
+            form.gap.lerp_(batch - form.real, rate)
 
-    def score(self, errors: list[Tensor], own_share: float = 0) -> Tensor:
-        along = [form(error, own_share) for form, error in zip(self.forms, errors, strict=True)]
+    def score(self, views: list[Tensor], own_share: float = 0) -> Tensor:
+        along = [form(white, own_share) for form, white in zip(self.forms, views, strict=True)]
         return -torch.stack(along).sum(0)
 
     def gap(self) -> Tensor:
@@ -154,4 +155,4 @@ class Discriminator(nn.Module):
         return torch.stack([form.gap.norm() / math.sqrt(len(form.gap)) for form in self.forms]).mean()
 
     def forward(self, images: Tensor, codes: Tensor | None = None) -> Tensor:  # N, C, H, W -> N
-        return self.score(self.errors(images, codes))
+        return self.score(self.whitened(images, codes))

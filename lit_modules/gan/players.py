@@ -219,11 +219,11 @@ class Players(AveragedModel):
         g_losses = []
         for share, (some_inputs, some_draws) in self._parts(inputs, draws):
             fake = self.as_d_sees(self.generator(some_inputs), some_draws)
-            errors = d.errors(fake, self.latents.codes_in(some_inputs))
-            means = [error.detach().mean(0).to(self.dtype) for error in errors]
+            views = d.whitened(fake, self.latents.codes_in(some_inputs))
+            means = [moments.second_moments(view).to(self.dtype) for view in views]
             yield from self.average_over_ranks(means, len(fake))
             d.follow(means, share * moments.GAP_RATE)
-            g_loss = -share * d.score(errors, own_share).mean()
+            g_loss = -share * d.score(views, own_share).mean()
             g_loss.backward()
             g_losses.append(g_loss.detach())
         yield from self.descend(self.trainer.optimizers[0], len(inputs))

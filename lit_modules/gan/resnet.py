@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import conv2d, max_pool2d, pad, pixel_unshuffle
 
 from lit_modules.settings import UnavailableError
 
@@ -31,6 +31,19 @@ class Layer(nn.Conv2d):
         self.load_state_dict({"weight": weight, "bias": bias})
 
 
+class Stem(Layer):
+    """The 7 x 7 convolution of stride 2, as a 4 x 4 one of 2 x 2 cells, whose gradient a CPU takes much faster."""
+
+    def __init__(self) -> None:
+        super().__init__(("conv1", "bn1"), 3, WIDTHS[0], 7, 2)
+
+    def forward(self, images: Tensor) -> Tensor:
+        height, width = images.shape[2:]
+        cells = pixel_unshuffle(pad(images, (4, 2 + width % 2, 4, 2 + height % 2)), 2)
+        kernel = pixel_unshuffle(pad(self.weight, (1, 0, 1, 0)), 2)
+        return conv2d(cells.contiguous(memory_format=torch.channels_last), kernel, self.bias)
+
+
 class Block(nn.Module):
     def __init__(self, name: str, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -50,7 +63,7 @@ class ResNet(nn.Module):
 
     def __init__(self, stages: int) -> None:
         super().__init__()
-        self.stem = Layer(("conv1", "bn1"), 3, WIDTHS[0], 7, 2)
+        self.stem = Stem()
         self.stages = nn.ModuleList()
         inputs = WIDTHS[0]
         for number, width in enumerate(WIDTHS[:stages], 1):
@@ -68,8 +81,7 @@ class ResNet(nn.Module):
 
     def forward(self, images: Tensor, stages: int | None = None) -> list[Tensor]:
         """Each stage's maps, of colour images in [-1, 1]."""
-        x = 2.2 * images + 0.2  # ImageNet's mean and spread
-        x = self.stem(x.contiguous(memory_format=torch.channels_last))
+        x = self.stem(2.2 * images + 0.2)  # ImageNet's mean and spread
         x = max_pool2d(x, 3, 2, 1).relu_()
         maps = []
         for stage in list(self.stages)[:stages]:

@@ -22,7 +22,7 @@ def test_the_folded_network_equals_resnet_as_published(tmp_path):
             x, *(stored[f"{norm}.{n}"] for n in ("running_mean", "running_var", "weight", "bias"))
         )
 
-    images, expected = torch.rand(2, 3, 40, 64) * 2 - 1, []
+    images, expected = torch.rand(2, 3, 41, 64) * 2 - 1, []
     x = functional.max_pool2d(layer(2.2 * images + 0.2, "conv1", "bn1", 2).relu(), 3, 2, 1)
     for name in (f"layer{stage}.{block}" for stage in range(1, 5) for block in range(2)):
         halves = f"{name}.downsample.0.weight" in stored
@@ -60,16 +60,18 @@ def test_whitened_real_vectors_have_no_mean_and_unit_covariance():
     real = with_ones(torch.randn(50, 9, 4) @ (torch.eye(4) + 0.3 * torch.randn(4, 4)) + 1)
     form = measured_form(real)
     torch.testing.assert_close(form.real, torch.eye(5).double(), atol=0.03, rtol=0)
-    assert form.errors(real).mean(0).abs().max() < 1e-6
+    torch.testing.assert_close(moments.second_moments(real @ form.whitening), form.real)
 
 
-def test_the_gradient_is_that_of_the_unbiased_estimate_of_the_squared_gap():
+@pytest.mark.parametrize("places", [2, 9])
+def test_the_gradient_is_that_of_the_unbiased_estimate_of_the_squared_gap(places):
     torch.manual_seed(0)
     form = measured_form(with_ones(torch.randn(50, 9, 4)))
-    fake = with_ones(2 * torch.randn(6, 9, 4)).requires_grad_()
-    errors = form.errors(fake)
+    fake = with_ones(2 * torch.randn(6, places, 4)).requires_grad_()
+    white = fake @ form.whitening
+    errors = white.mT @ white / places - form.real
     form.gap.copy_(errors.detach().mean(0))
-    (found,) = torch.autograd.grad(form(errors, own_share=1 / 6).mean(), fake, retain_graph=True)
+    (found,) = torch.autograd.grad(form(white, own_share=1 / 6).mean(), fake, retain_graph=True)
 
     pairs = sum((errors[i] * errors[j]).sum() for i in range(6) for j in range(6) if i != j) / 6**2
     (expected,) = torch.autograd.grad(pairs / 2 / (form.gap.norm() * 5**0.5), fake)

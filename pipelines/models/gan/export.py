@@ -7,16 +7,29 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
 from data_modules.paths import is_stream
+from lit_modules.gan.module import GAN
 from pipelines.errors import UsageError
 from pipelines.models.loading import model_of
 from pipelines.models.output_files import writing
 from pipelines.tracking.run import Run
 
 
+class Chosen(nn.Module):
+    """`GAN.forward`, with the choice of generator already made."""
+
+    def __init__(self, gan: GAN) -> None:
+        super().__init__()
+        self.latents = gan.latents
+        self.generator = gan.chosen
+
+    def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
+        return self.generator(self.latents(noise, labels))
+
+
 def export(run: Run, path: Path) -> None:
-    """The graph is `GAN.forward`: from `noise`, and `labels` if there are classes, to `images`."""
     if path.suffix.lower() != ".onnx" and not is_stream(path):
         raise UsageError(f"Can't write {path}: a GAN is exported as an .onnx file.")
     if not find_spec("onnxscript"):
@@ -31,7 +44,7 @@ def export(run: Run, path: Path) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                gan,
+                Chosen(gan).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=["images"],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from importlib.util import find_spec
+from itertools import chain
 from typing import BinaryIO
 
 import numpy as np
@@ -23,25 +24,23 @@ def check(suffix: str, frames: int, height: int, width: int) -> None:
 
 
 def write(file: BinaryIO, suffix: str, frames: Iterable[np.ndarray]) -> None:
-    pictures = map(_enlarged, frames)
+    later = map(_enlarged, frames)
+    first = next(later)
     if suffix == ".mp4":
-        _write_mp4(file, pictures)
+        _write_mp4(file, first, later)
     else:
         options = {"disposal": 2} if suffix == ".gif" else {"quality": 90}
-        first, *later = pictures
-        first.save(
-            file, suffix[1:], save_all=True, append_images=later, duration=1000 // FRAMES_A_SECOND, loop=0, **options
-        )
+        duration = 1000 // FRAMES_A_SECOND
+        first.save(file, suffix[1:], save_all=True, append_images=list(later), duration=duration, loop=0, **options)
 
 
-def _write_mp4(file: BinaryIO, pictures: Iterable[Image.Image]) -> None:
+def _write_mp4(file: BinaryIO, first: Image.Image, later: Iterable[Image.Image]) -> None:
     import av
 
     with av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("h264", FRAMES_A_SECOND, options={"crf": "18"})
-        for number, picture in enumerate(pictures):
-            if number == 0:
-                stream.width, stream.height = (side - side % 2 for side in picture.size)  # as H.264 needs
+        width, height = (side - side % 2 for side in first.size)  # as H.264 needs
+        stream = container.add_stream("h264", FRAMES_A_SECOND, options={"crf": "18"}, width=width, height=height)
+        for picture in chain([first], later):
             opaque = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
             container.mux(stream.encode(av.VideoFrame.from_image(opaque)))
         container.mux(stream.encode())
