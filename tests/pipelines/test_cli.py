@@ -21,9 +21,10 @@ from pipelines.tracking.run import Run
 from tests.helpers import ROOT, free_port, started, tercet, tercet_json, tiny
 
 
-def test_nothing_is_printed_after_a_runs_last_step(tmp_path):
+def test_only_the_review_is_printed_after_a_runs_last_step(tmp_path):
     done = tercet("train", *tiny("gan", tmp_path))
-    assert (done.returncode, done.stderr.splitlines()[-1][:10]) == (0, "Step 20/20")
+    last_step, review = done.stderr.splitlines()[-2:]
+    assert (done.returncode, last_step[:10], "barely trained" in review) == (0, "Step 20/20", True)
 
 
 def test_train_then_runs_then_sample(tmp_path):

@@ -24,13 +24,14 @@ SECONDS = 15 * 60
 SCORES = 10  # in a run
 MOST_EPOCHS = 2500  # a small set has given all that it has by then
 
-# Multiply-adds a second. A core's are measured; a GPU's are an estimate, as is the least that its step takes.
-CORE_SPEED = {"bf16-mixed": 70e9, "32-true": 35e9}
+# Multiply-adds a second. A core's are from a Zen 5; a GPU's are an estimate, as is the least that its step takes.
+CORE_SPEED = {"bf16-mixed": 52e9, "32-true": 30e9}
 MOST_USEFUL_THREADS = 8
 GPU_SPEED = 10e12
 SHORTEST_GPU_STEP = 0.004
 RESNET_COST = 115e6  # of one image at 64 pixels
 FIRST_STAGE_COST = 47e6
+PIXEL_COST = 10e3  # what all else takes, for each pixel
 
 PRETRAINED = {"model.loss": "moments", "model.augment": False, "model.lr": 2e-3, "model.beta1": 0.0}
 FROM_NOTHING = {"model.loss": "non_saturating", "model.augment": True, "model.lr": 1e-3, "model.beta1": 0.5}
@@ -130,4 +131,4 @@ def _cost_of_an_image(config: Config, size: Size) -> float:
         return 9 * generator
     pixels = math.prod(size)
     detail = min(pixels, moments.DETAIL_SIDE**2) / 64**2 if pixels > moments.DETAIL_FROM**2 else 0
-    return 3 * generator + 2 * (RESNET_COST + detail * FIRST_STAGE_COST)
+    return 3 * generator + 2 * (RESNET_COST + detail * FIRST_STAGE_COST) + pixels * PIXEL_COST
