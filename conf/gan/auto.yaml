@@ -15,7 +15,7 @@ model:
   beta2: 0.99
   average_decay: 0.9999
   features: auto
-  score_samples: 1000
+  score_samples: auto
 trainer:
   max_steps: auto
   eval_every: auto

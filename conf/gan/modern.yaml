@@ -8,7 +8,6 @@ model:
   loss: relativistic
   updates: simultaneous
   augment: true
-  augment_share: 0.4
   burn_in: 20000
   noise_dim: 64
   lr: 2.0e-4

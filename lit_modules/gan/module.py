@@ -60,7 +60,7 @@ class GAN(Players):
         penalty_every: int = DEFAULTS.penalty_every,
         spectral_norm: bool = DEFAULTS.spectral_norm,
         augment: bool = DEFAULTS.augment,
-        augment_share: float = DEFAULTS.augment_share,
+        augment_share: float | None = DEFAULTS.augment_share,
         flip: bool = DEFAULTS.flip,
         d_steps: int = DEFAULTS.d_steps,
         updates: Literal["alternating", "simultaneous"] = DEFAULTS.updates,

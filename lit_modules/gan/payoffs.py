@@ -11,6 +11,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from lit_modules.figures import as_picture
+from lit_modules.gan import schedules
 from lit_modules.gan.module import GAN, weights_of
 from lit_modules.gan.players import Batch
 from lit_modules.seeds import seeded
@@ -27,11 +28,12 @@ def player(gan: GAN, name: str, snapshot: Mapping[str, Tensor]) -> nn.Module:
 def payoffs(gan: GAN, snapshots: list[Mapping[str, Tensor]], batches: Iterable[Batch]) -> np.ndarray:
     """Discriminators by generators: the negative of D's loss, without penalties. All pairs meet the same draws."""
     generators, judges = ([player(gan, name, each) for each in snapshots] for name in ("averaged", "discriminator"))
+    share = schedules.augment_share(gan.settings, gan.settings.burn_in)
     rounds = []
     for number, batch in enumerate(batches):
         batch = move_data_to_device(batch, gan.device)
         random = seeded("payoffs", number, device=gan.device)
-        images, inputs, draws = gan.draw_inputs(batch, random, gan.settings.augment_share)
+        images, inputs, draws = gan.draw_inputs(batch, random, share)
         real = gan.as_d_sees(images, draws)
         codes = gan.latents.codes_in(inputs)
         fakes = [gan.as_d_sees(generator(inputs), draws) for generator in generators]

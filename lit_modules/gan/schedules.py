@@ -7,6 +7,7 @@ from lit_modules.gan.settings import GANSettings
 # Where R3GAN's burn-in (Huang et al. 2024) leaves them, as shares of their first values.
 LAST_RATE = 0.25
 LAST_GAMMA = 0.1
+LAST_AUGMENT_SHARE = 0.4  # of the images; there 0.3 to 0.55
 
 
 def rate_factor(settings: GANSettings, step: int, steps: int) -> float:
@@ -21,8 +22,9 @@ def gamma(settings: GANSettings, step: int) -> float:
 
 
 def augment_share(settings: GANSettings, step: int) -> float:
-    risen = 1 - _burnt_in(settings, step, 0) if settings.burn_in else 1
-    return settings.augment_share * risen
+    if not settings.burn_in:
+        return settings.augment_share or 1
+    return (settings.augment_share or LAST_AUGMENT_SHARE) * (1 - _burnt_in(settings, step, 0))
 
 
 def _burnt_in(settings: GANSettings, step: int, last: float) -> float:

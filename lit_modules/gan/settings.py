@@ -46,8 +46,8 @@ class GANSettings(ModelSettings):
     """Divide each of the discriminator's weight matrices by its largest singular value."""
     augment: bool = False
     """Show the discriminator each image with random colours, a shift and a hole, so that it can't memorise them."""
-    augment_share: float = Field(1, gt=0, le=1)
-    """The share of the images that each of those three changes befalls."""
+    augment_share: float | None = Field(None, gt=0, le=1)
+    """The share of the images that each of those three changes befalls; by default all or, with a burn-in, 0.4."""
     flip: bool = False
     """Train on the images' mirror images too; not for writing or digits."""
     d_steps: int = Field(1, ge=1)
@@ -113,8 +113,10 @@ class GANSettings(ModelSettings):
         if self.discriminator and data_shape.get("classes"):
             return "Your own discriminator is given no classes: set data.conditional=false, or leave it out."
         for name, cause in self._idle().items():
-            if getattr(self, name) and getattr(self, name) != type(self).model_fields[name].default:
-                return f"model.{name} has no effect {cause}: leave it out, or change that."
+            default = type(self).model_fields[name].default
+            if getattr(self, name) and getattr(self, name) != default:
+                spelt = "null" if default is None else str(default).lower()
+                return f"model.{name} has no effect {cause}: change that, or set model.{name}={spelt}"
         return None
 
     def _idle(self) -> dict[str, str]:

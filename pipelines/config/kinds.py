@@ -51,7 +51,7 @@ KINDS = {
         may_be_open=(
             *("data.image_size", "data.channels", "data.batch_size", "trainer.max_steps", "trainer.eval_every"),
             *("model.architecture", "model.width", "model.noise_dim", "model.loss", "model.augment"),
-            *("model.lr", "model.beta1", "model.features"),
+            *("model.lr", "model.beta1", "model.features", "model.score_samples"),
         ),
     ),
     "bilstm": Kind(

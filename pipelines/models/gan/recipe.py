@@ -90,6 +90,7 @@ def _sizes(config: Config, size: Size) -> dict[str, Any]:
         "model.architecture": "modulated",
         "model.width": width,
         "model.noise_dim": 64,
+        "model.score_samples": 1000 if on_gpu or math.prod(size) <= 128**2 else 100,
         "data.batch_size": max(share, 4 * config.model.accumulate) * config.trainer.ranks,
     }
 
