@@ -20,9 +20,8 @@ def tercet(
     data: str, size: int, warm_up: int, steps: int, layers: Sequence[str] = (), preset: str = "gan/dcgan"
 ) -> float:
     settings = {"train": data, "image_size": size, "channels": 3, "batch_size": BATCH}
-    return steady_speed(
-        warm_up, steps, preset, {"data": settings, "model.width": WIDTH, "model.features": "none"}, *layers
-    )
+    as_the_peers = {"width": WIDTH, "outer_blocks": 0, "features": "none"}
+    return steady_speed(warm_up, steps, preset, {"data": settings, "model": as_the_peers}, *layers)
 
 
 def peer(loop: Callable[[torch.Tensor, int, int], float], data: str, size: int, warm_up: int, steps: int) -> float:

@@ -26,12 +26,12 @@ from pipelines.models.gan import review
 SAMPLES = 600
 JUDGED_SIDE = 112
 SMALL_DCGAN = ["gan/dcgan", "model.width=32", "model.lr=1e-3", "data.batch_size=64", "trainer.eval_every=1000"]
-SMALL_MODERN = ["gan/modern", "model.width=16", "model.blocks=1", "data.batch_size=32", "trainer.eval_every=1000"]
+SMALL_MODERN = ["gan/modern", "model.width=16", "model.blocks=1", "model.lr=2e-3", "data.batch_size=32"]
 RECIPES = {
     "auto": ["gan/auto", "trainer.eval_every=1000"],
     "baseline": [*SMALL_DCGAN, "model.augment=true"],
     "dcgan": SMALL_DCGAN,
-    "modern": SMALL_MODERN,
+    "modern": [*SMALL_MODERN, "trainer.eval_every=1000"],
 }
 ONE_THREAD = ["trainer.accelerator=cpu", "trainer.threads=1", "trainer.max_steps=10000000"]
 

@@ -85,7 +85,13 @@ def inputs(folder: Path) -> dict[str, list[str]]:
     (folder / "long.csv").write_text("text,label\n" + "".join(labelled))
     return {
         "gan-small": ["gan/quick"],
-        "gan-large": ["gan/modern", f"data.train={folder / 'images.npy'}", "data.image_size=100", "model.width=12"],
+        "gan-large": [
+            "gan/modern",
+            f"data.train={folder / 'images.npy'}",
+            "data.image_size=100",
+            "model.width=12",
+            "model.outer_blocks=0",
+        ],
         "text-small": ["bilstm/quick"],
         "text-large": ["bilstm/classify", f"data.train={folder / 'long.csv'}", "model.hidden=77"],
         "words-small": ["word2vec/quick"],

@@ -10,7 +10,7 @@ model:
   augment: true
   burn_in: 20000
   noise_dim: 64
-  lr: 2.0e-4
+  lr: 1.0e-3
   beta1: 0
   beta2: 0.99
   average_decay: 0.9999
