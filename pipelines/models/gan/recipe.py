@@ -106,7 +106,7 @@ def _length(config: Config, size: Size, images: int | None) -> dict[str, Any]:
     if not steps:
         return {"trainer.eval_every": None}
     if trainer.accelerator:
-        say(f"{steps:,} steps should take about {math.ceil(steps * seconds_a_step / 60)} min.")
+        say(f"{steps:,} steps should take about {max(1, round(steps * seconds_a_step / 60))} min.")
     return {"trainer.max_steps": steps, "trainer.eval_every": max(100, steps // SCORES)}
 
 
