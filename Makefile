@@ -1,8 +1,8 @@
 # `make help` lists the targets. Variables: PRESET, DATA, DEVICES, NODES, CLUSTER, ARGS="key=value ...", VENV, PORT, TORCH.
 .DEFAULT_GOAL := help
-.PHONY: help install train-gan train-bilstm train-word2vec pipeline ui test test-all test-pretend-gpu test-lowest lint bench bench-gpu bench-gan bench-bilstm bench-word2vec lock
+.PHONY: help install gensim train-gan train-bilstm train-word2vec train-sequences pipeline ui test test-all test-pretend-gpu test-lowest lint bench bench-gpu bench-gan bench-bilstm bench-word2vec lock
 
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV ?= .venv
 PORT ?= 5000
 BIN = "$(VENV)/bin"
@@ -25,7 +25,7 @@ install: ## Install the pinned packages, as the other targets do themselves; TOR
 	if [ "$$(cat "$(VENV)/.tercet" 2>/dev/null)" != "$$stamp" ]; then \
 		echo "Installing into $(VENV)" >&2; \
 		if [ ! -x $(BIN)/python ]; then \
-			$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tercet needs Python 3.11 or later: set PYTHON=")' && \
+			$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Tercet needs Python 3.14 or later: set PYTHON=")' && \
 			$(PYTHON) -m venv "$(VENV)" || exit 2; \
 		fi; \
 		$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]' >&2 && \
@@ -33,9 +33,20 @@ install: ## Install the pinned packages, as the other targets do themselves; TOR
 	fi
 ifneq ($(TORCH),)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/python -m uv pip install --python $(BIN)/python --constraint requirements.lock \
-		--torch-backend "$(TORCH)" --reinstall torch
+	$(BIN)/python -m uv pip install --python $(BIN)/python --torch-backend "$(TORCH)" --reinstall-package torch torch
 endif
+
+# gensim, the tests' reference, has no build for Python 3.14. Its source holds outdated C files, which Cython writes
+# anew once they are gone, and lacks fastss.pyx, which word vectors don't use.
+gensim: install
+	@$(BIN)/python -m pip show --quiet gensim 2>/dev/null || { \
+		echo "Building gensim, which takes a C++ compiler and some minutes" >&2; \
+		source="$$(mktemp -d)" && \
+		$(BIN)/python -m pip download --quiet --no-deps --no-binary gensim --dest "$$source" gensim==4.4.0 && \
+		tar -xzf "$$source"/gensim-*.tar.gz -C "$$source" --strip-components 1 --exclude '*.c' --exclude '*.cpp' && \
+		echo 'FastSS = editdist = None' > "$$source/gensim/similarities/fastss.pyx" && \
+		$(BIN)/python -m pip install --quiet --constraint requirements.lock "$$source" && \
+		rm -r "$$source"; }
 
 # $(1) is the command, $(2) its embedded preset, and $(3) its preset for the user's data.
 tercet = exec $(BIN)/python -m pipelines $(1) "$(or $(PRESET),$(if $(TERCET_DATA),$(3),$(2)))" \
@@ -51,20 +62,23 @@ train-bilstm: install ## Train a BiLSTM with attention: on embedded docstrings, 
 train-word2vec: install ## Train word vectors: on embedded docstrings, or on the text in DATA
 	@$(call tercet,train,word2vec/quick,word2vec/skipgram)
 
+train-sequences: install ## Train an LSTM on sequences: on embedded digits, or on the table in DATA
+	@$(call tercet,train,sequences/quick,sequences/whole)
+
 pipeline: install ## Run word2vec into a BiLSTM, beside one without vectors, or the pipeline in PRESET
 	@$(call tercet,run,pipelines/quick,pipelines/quick)
 
 ui: install ## Serve the MLflow UI on loopback
 	@exec $(BIN)/python -m pipelines ui --port $(PORT)
 
-test: install ## Run the tests; those for a GPU run where there is one
+test: gensim ## Run the tests; those for a GPU run where there is one
 	$(BIN)/python -m pytest -n 2 -m 'not slow' $(ARGS)
 
 test-all: test-pretend-gpu test-lowest ## Run those two and the slow tests too; the SLURM ones need root and Debian's slurm-wlm
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # The pretend GPU needs PyTorch's CUDA build. Beside a build without CUDA, it gets a folder of its own (4.5 GB).
-test-pretend-gpu: install ## Run the GPU's tests on two pretend GPUs
+test-pretend-gpu: gensim ## Run the GPU's tests on two pretend GPUs
 	@version="$$(sed -n 's/^torch==//p' requirements.lock)"; \
 	if [ ! -d "$(VENV)/cuda/torch-$$version.dist-info" ] && $(BIN)/python -c 'import torch; exit(bool(torch.version.cuda))'; then \
 		$(BIN)/python -m pip install --quiet --constraint requirements.lock --upgrade --target "$(VENV)/cuda" "torch===$$version"; \
@@ -72,15 +86,13 @@ test-pretend-gpu: install ## Run the GPU's tests on two pretend GPUs
 	PRETEND_GPU='{"count": 2}' PYTHONPATH="$$PWD/tests/pretend_gpu/site:$$(cd "$(VENV)" && pwd)/cuda" \
 		$(BIN)/python -m pytest -n 2 -m gpu
 
-# They get an environment of their own (5 GB). These tests reach every library.
-LOWEST_TESTS ?= tests/data_modules $(addprefix tests/pipelines/test_,$(addsuffix .py,cli games images serving texts words))
-test-lowest: install ## Run tests with the oldest versions that pyproject.toml allows
-	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python "$(VENV)/lowest"
-	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct pyproject.toml > "$(VENV)/lowest.txt"
-	$(BIN)/uv pip install --quiet --python "$(VENV)/lowest" --requirement "$(VENV)/lowest.txt" \
-		--editable . gensim hypothesis openpyxl pytest pytest-xdist
-	"$(VENV)/lowest/bin/python" -m pytest -n 2 -m 'not slow' $(LOWEST_TESTS)
+# Every other library's range starts at its pinned release. This PyTorch gets a folder of its own (4.5 GB).
+LOWEST_TESTS ?= $(addprefix tests/lit_modules/test_,$(addsuffix .py,bilstm_module gan_module stock_trainer word2vec_module))
+test-lowest: gensim ## Run the models' tests with the oldest PyTorch that pyproject.toml allows
+	@version="$$(sed -n 's/.*"torch>=\([0-9.]*\)".*/\1/p' pyproject.toml).0"; \
+	[ -d "$(VENV)/lowest/torch-$$version.dist-info" ] || \
+		$(BIN)/python -m pip install --quiet --no-compile --upgrade --target "$(VENV)/lowest" "torch==$$version"
+	PYTHONPATH="$$(cd "$(VENV)" && pwd)/lowest" $(BIN)/python -m pytest -n 2 -m 'not slow' $(LOWEST_TESTS)
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -99,8 +111,9 @@ bench-gan: install ## Only the GAN, on the images in DATA or on random ones
 bench-bilstm: install ## Only the BiLSTM, on generated sentences
 	$(BIN)/python -m benchmarks.bilstm $(ARGS)
 
-bench-word2vec: install ## Only word2vec, on the folder in CORPUS or embedded text, scored on WORD_TESTS
+bench-word2vec: gensim ## Only word2vec, on the folder in CORPUS or embedded text, scored on WORD_TESTS
 	$(BIN)/python -m benchmarks.word2vec --corpus "$$CORPUS" --word-tests "$$WORD_TESTS" $(ARGS)
 
 lock: ## Pin the versions that the environment has now
-	$(BIN)/python -m pip freeze --exclude-editable --exclude triton --exclude uv | sed 's/+.*//' > requirements.lock
+	$(BIN)/python -m pip freeze --exclude-editable --exclude gensim --exclude triton --exclude uv | \
+		sed -E '/^(cuda-|nvidia-(cu|nccl|nv))/d; s/\+.*//' > requirements.lock

@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from typing import TypeVar
 
 from rich import progress
 from rich.console import Console
 
 from data_modules.secrets import redact
-
-T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _said: set[str] = set()
@@ -31,7 +28,7 @@ def say_once(message: str, topic: str | None = None) -> None:
         say(message)
 
 
-def track(items: Iterable[T], doing: str, total: int | None) -> Iterable[T]:
+def track[T](items: Iterable[T], doing: str, total: int | None) -> Iterable[T]:
     columns = progress.TextColumn(doing), progress.BarColumn(), progress.MofNCompleteColumn()
     with progress.Progress(*columns, progress.TimeElapsedColumn(), console=console, redirect_stdout=False) as bar:
         yield from bar.track(items, total)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn
 from uuid import uuid4
 
 from data_modules.cache import cached, digest, entry_path, write_atomically
@@ -21,11 +21,8 @@ LONGEST_PAUSE = 600  # seconds that a server may ask for; the Hub counts request
 MEBIBYTE = 2**20
 _AS_STORED = {"Accept-Encoding": "identity"}  # a compressed answer has another length and ETag
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def retried(call: Callable[[], T]) -> T:
+def retried[T](call: Callable[[], T]) -> T:
     """Calls again, after a pause, if the network fails."""
     import tenacity
 
@@ -38,7 +35,7 @@ def retried(call: Callable[[], T]) -> T:
     )(call)
 
 
-def retrying(read: Callable[P, Iterator[T]]) -> Callable[P, Iterator[T]]:
+def retrying[**P, T](read: Callable[P, Iterator[T]]) -> Callable[P, Iterator[T]]:
     """When the stream breaks off, it is opened again and goes on from where it was."""
 
     def patiently(*arguments: P.args, **named: P.kwargs) -> Iterator[T]:
@@ -83,7 +80,7 @@ def _give_up(state: Any) -> NoReturn:
     ) from _error(state)
 
 
-def _when_allowed(address: str, request: Callable[[], T]) -> T:
+def _when_allowed[T](address: str, request: Callable[[], T]) -> T:
     """Waits out a rate limit. Any other failure is raised at once, since the cache may have a copy."""
 
     def attempt() -> T | Exception:

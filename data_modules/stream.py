@@ -5,20 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from data_modules.errors import DataError
 
-Row = TypeVar("Row")
-Result = TypeVar("Result")
-
 LANES = 8  # shards open at once
 
 
 @dataclass(frozen=True)
-class Shards(Generic[Row]):
+class Shards[Row]:
     read: Callable[[int], Iterator[Row]]
     number: int
     rows: int | None  # in all of them, where that is cheap to know
@@ -27,7 +24,7 @@ class Shards(Generic[Row]):
         return chain.from_iterable(map(self.read, range(self.number)))
 
 
-class Mixer(Generic[Row]):
+class Mixer[Row]:
     """Takes rows from the open shards in turn, pass after pass, each pass opening the shards in a new order."""
 
     def __init__(self, shards: Shards[Row], seed: int, position: dict[str, Any] | None = None) -> None:
@@ -74,7 +71,7 @@ class Mixer(Generic[Row]):
         self._taken = 0
 
 
-class Bookmarks(Generic[Row]):
+class Bookmarks[Row]:
     """Where a mixed stream stood at the start of its recent blocks, so that a resumed run needn't read from the top."""
 
     KEPT = 4  # the Trainer reads ahead of its step
@@ -101,7 +98,7 @@ class Bookmarks(Generic[Row]):
         return max((index for index in self.positions if index <= block), default=0)
 
 
-def is_unmixable(shards: Shards[Row], label_of: Callable[[Row], object], block: int) -> bool:
+def is_unmixable[Row](shards: Shards[Row], label_of: Callable[[Row], object], block: int) -> bool:
     """Whether blocks would lack labels: in a few sorted shards, or in more one-label shards than are open at once."""
     labels = map(label_of, shards.read(0))
     if shards.number < LANES:
@@ -127,7 +124,7 @@ def is_sorted(labels: Iterable[object], block: int) -> bool:
     return rows > block and 1 < len(seen) <= rows // 8
 
 
-def map_in_order(
+def map_in_order[Row, Result](
     function: Callable[[Row], Result], rows: Iterable[Row], workers: int, chunk: int = 16
 ) -> Iterator[Result]:
     """A threaded `map` that reads only a little ahead, so that memory stays flat."""

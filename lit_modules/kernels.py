@@ -18,7 +18,7 @@ def without_tf32() -> Iterator[None]:
 
 
 def use_stock_kernels() -> None:
-    """PyTorch 2.13 sends some products to Triton, which needs a C compiler that many cluster nodes lack."""
+    """PyTorch sends some products to Triton, which needs a C compiler that many cluster nodes lack."""
     overrides = getattr(torch.backends, "python_native", None)
     if overrides and overrides.triton.enabled:
         overrides.triton.disable()

@@ -72,7 +72,7 @@ class ResNet(nn.Module):
             self.stages.append(nn.Sequential(first, second))
             inputs = width
         self.requires_grad_(False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def take_weights(self, stored: Mapping[str, Tensor]) -> None:
         for layer in self.modules():

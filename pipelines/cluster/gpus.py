@@ -13,11 +13,11 @@ import pynvml
 
 from data_modules.console import say_once
 
-# PyTorch 2.13's builds, the best first: the CUDA generation of each, and the compute capabilities that it has code for.
+# PyTorch's builds, the best first: the CUDA generation of each, and the compute capabilities that it has code for.
 BUILDS = {
-    "cu130": (13, (75, 80, 86, 90, 100, 120)),
-    "cu126": (12, (50, 60, 70, 75, 80, 86, 90)),
-    "cu129": (12, (75, 80, 86, 90, 100, 120)),
+    "cu132": (13, (75, 80, 86, 90, 100, 120)),
+    "cu126": (12, (50, 60, 70, 75, 80, 86, 90)),  # up to PyTorch 2.14
+    "cu129": (12, (75, 80, 86, 90, 100, 120)),  # up to 2.13
 }
 FIRST_DRIVERS = {13: 580, 12: 525}  # by CUDA generation
 
@@ -110,16 +110,13 @@ def _runs(card: Card, capabilities: tuple[int, ...]) -> bool:
 
 
 def _mend(found: Driver | None, cards: list[Card]) -> str:
-    import torch
-
     suited = {name: cuda for name, (cuda, code) in BUILDS.items() if all(_runs(card, code) for card in cards)}
     if not suited:
         return "No build of this PyTorch has code for all of these cards: hide some with CUDA_VISIBLE_DEVICES."
     for name, cuda in suited.items():
         if not found or cuda <= found.cuda:
-            version = torch.__version__.partition("+")[0]
             return (
                 f"Install the {name} build: `make install TORCH={name}` or, without a clone, "
-                f"`uv pip install --torch-backend={name} --reinstall-package=torch torch=={version}`."
+                f"`uv pip install --torch-backend={name} --reinstall-package=torch torch`."
             )
     return f"Upgrade the driver to {FIRST_DRIVERS[min(suited.values())]} or later."

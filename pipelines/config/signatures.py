@@ -9,15 +9,13 @@ from enum import Enum
 from functools import partial
 from pathlib import PurePath
 from types import SimpleNamespace
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from data_modules.errors import suggest
 from pipelines.config.files import parse_collection
 from pipelines.errors import UsageError
-
-SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
 _ANY_CLASS = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
 _NO_DEFAULT = inspect.Parameter.empty
@@ -44,7 +42,9 @@ def _evaluated(annotation: Any, constructor: Any) -> Any:
     return Any
 
 
-def settings_class(cls: type, base: type[SettingsT], supplied: Collection[str]) -> type[SettingsT]:
+def settings_class[SettingsT: BaseModel](
+    cls: type, base: type[SettingsT], supplied: Collection[str]
+) -> type[SettingsT]:
     """`base` with a field for each argument that isn't `supplied`, and whose default a run's record can hold."""
     fields: dict[str, Any] = {}
     for name, parameter in parameters(cls).items():
