@@ -33,7 +33,7 @@ class Case(NamedTuple):
     def model(self) -> dict[str, Any]:
         """The peers' network. Tercet still averages its weights, which they don't."""
         same = {"hidden": self.hidden, "dim": self.hidden, "peepholes": self.peepholes}
-        return same | {"character_dim": 0, "word_dropout": 0}
+        return same | {"character_dim": 0, "word_dropout": 0, "linear": False, "excerpt": None}
 
 
 CASES = [Case(20, 10, 100, False, 250), Case(20, 64, 300, False, 50), Case(20, 10, 100, True, 250)]

@@ -18,6 +18,7 @@ from benchmarks.racing import be_quiet, scratch_home, steady_speed
 from benchmarks.word2vec_scale import generate
 
 LONGEST_TURN = 100  # seconds; compiling takes about a third of that
+SLOW_IMPORTS = ["torch", "torch._dynamo", "lightning", "datasets", "mlflow.pyfunc", "matplotlib.figure"]
 HEADER = "| Measurement | A second, or the loss | Tercet against it | Target |\n| --- | --- | --- | --- |"
 
 
@@ -52,7 +53,9 @@ def turns(images: str, scratch: Path, trial: bool) -> Iterator[Turn]:
     generate(scratch / "words.txt", *((3000, 50) if trial else (17_000_000, 50_000)))
     for preset, target in (("word2vec/skipgram", "500 million"), ("word2vec/cbow", "")):
         corpus = preset, f"data.train={scratch / 'words.txt'}", "model.dim=128"
-        yield Turn(f"{preset}, words", "Tercet", partial(steady_speed, *steps(50, 500), *corpus), target)
+        speed = partial(steady_speed, *steps(50, 300), *corpus)
+        yield Turn(f"{preset}, words", "Tercet", speed)
+        yield Turn(f"{preset}, words", "Tercet, deterministic=false", partial(speed, "deterministic=false"), target)
 
     short = ["trainer.max_steps=1", f"data.train={scratch / 'words.txt'}"] if trial else []
     yield Turn(
@@ -101,8 +104,10 @@ def _send(measure: Callable[[], float], pipe: Connection) -> None:
 
 def take(turn: Turn, seconds: float) -> float | str:
     """In a fresh process, so that none inherits a setting. Text says why there is no figure."""
-    ours, theirs = get_context("spawn").Pipe()
-    process = get_context("spawn").Process(target=_send, args=(turn.measure, theirs))
+    context = get_context("forkserver")
+    context.set_forkserver_preload(SLOW_IMPORTS)
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_send, args=(turn.measure, theirs))
     process.start()
     theirs.close()
     try:

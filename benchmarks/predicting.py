@@ -37,7 +37,7 @@ def packed(texts: Path, hidden: int) -> float:
 
 def in_python(run: str, texts: Path) -> float:
     import lit_modules.bilstm.prediction  # noqa: F401  # the peer's imports aren't timed either
-    from pipelines.models.bilstm.prediction import write_predictions
+    from pipelines.models.prediction import write_predictions
 
     began = time.perf_counter()
     write_predictions(run, texts, out=str(texts.with_suffix(".jsonl")), form=None)

@@ -19,7 +19,7 @@ from benchmarks.bilstm import write_texts
 from benchmarks.racing import measured, scratch_home
 from benchmarks.word2vec_scale import generate
 from data_modules.console import console
-from pipelines.models.bilstm.prediction import write_predictions
+from pipelines.models.prediction import write_predictions
 from pipelines.tracking import catalog
 from pipelines.tracking.store import Store
 

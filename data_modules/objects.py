@@ -20,6 +20,7 @@ _EXPECTED = {
     "images": "an image, an (image, label) pair or a dict",
     "labelled": "a (text, label) pair, a (tokens, tags) pair or a dict",
     "corpus": "a text, a list of words or a dict",
+    "sequences": "a dict of one step's cells",
 }
 
 
@@ -31,12 +32,13 @@ class Records:
         self._key = key
         self._kind = kind
         self._in_pairs: bool | None = None  # of a corpus, whose first item decides
-        self.is_tokenized = False
         is_a_data_set = isinstance(data, datasets.Dataset | datasets.IterableDataset)
         self.features: Mapping[str, Any] = (data.features if is_a_data_set else None) or {}
 
     def __iter__(self) -> Iterator[Record]:
-        to_record = {"images": self._of_image, "labelled": self._of_labelled, "corpus": self._of_corpus}[self._kind]
+        to_record = {"images": self._of_image, "labelled": self._of_labelled, "corpus": self._of_corpus}.get(
+            self._kind, _of_step
+        )
         for number, item in enumerate(self._items(), 1):
             if number == 1 and self._kind != "images" and _names_a_file(item):
                 raise DataError(f"{self._key} is a list of files, such as {item}: name their folder, or a glob.")
@@ -81,13 +83,10 @@ class Records:
         if self._in_pairs:
             item = {"text": item[0]} if _is_pair(item) else None
         elif not isinstance(item, dict):
-            item = {"text": item} if item is None or isinstance(item, str) or _is_words(item) else None
+            item = {"text": item} if item is None or isinstance(item, str) or _is_ids(item) else None
         if item is None:
             return None
-        lists = [name for name, cell in item.items() if _is_words(cell)]
-        if lists == list(item) or ("tokens" in lists and "text" not in item):
-            self.is_tokenized = True
-        return item | {name: _joined(item[name]) for name in lists}
+        return item | {name: list(map(str, cell)) for name, cell in item.items() if _is_ids(cell)}
 
     def _of_labelled(self, item: Any) -> Record | None:
         item = _plain(item)
@@ -126,6 +125,10 @@ class Records:
             return None
         with reading(f"{cell}, which {self._key} names"), open(cell, "rb") as file:  # noqa: PTH123
             return file.read()
+
+
+def _of_step(item: Any) -> Record | None:
+    return _plain(item) if _is_named(item) else None
 
 
 def is_array(value: Any) -> bool:
@@ -200,6 +203,10 @@ def _is_pair(item: Any) -> bool:
 
 def _is_words(cell: Any) -> bool:
     return isinstance(cell, list | tuple) and all(isinstance(word, str) for word in cell)
+
+
+def _is_ids(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) and all(isinstance(each, str | int) for each in cell)
 
 
 def _is_text_with_label(item: Any) -> bool:

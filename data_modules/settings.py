@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from data_modules import stored
 from data_modules.errors import DataError
@@ -54,7 +54,7 @@ class DataSettings(BaseModel):
     reads_splits: ClassVar[bool] = False  # whether it has validation and test data
 
     kind: str | None = None
-    """images, labelled, corpus, or your own LightningDataModule, as module:Class."""
+    """images, labelled, corpus, sequences, or your own LightningDataModule, as module:Class."""
     train: Annotated[str | None, "input", "resumable", "scoring"] = Field(None, min_length=1)
     """A file, folder, glob, archive, http(s) URL or hf://datasets/OWNER/NAME; from Python, also the data itself."""
     config: Annotated[str | None, "reading"] = None
@@ -80,10 +80,7 @@ class DataSettings(BaseModel):
         kind = cls.model_fields["kind"].default
         for split in SPLITS:
             if split in cls.model_fields and stored.is_data_itself(values.get(split)):
-                copy = stored.store(values[split], split, kind)
-                found[split] = copy.address
-                if copy.is_tokenized and split == "train":
-                    found.setdefault("tokenizer", "spaces")
+                found[split] = stored.store(values[split], split, kind)
         return found
 
     @classmethod
@@ -127,3 +124,36 @@ class DataSettings(BaseModel):
             else:
                 found[key.removeprefix("data.")] = check(key, address)
         return self.model_copy(update=found)
+
+
+class SplitSettings(DataSettings):
+    """Of data with answers, which has validation and test splits, and folds."""
+
+    reads_splits = True
+
+    val: Annotated[str | None, "input", "resumable"] = Field(None, min_length=1)
+    """Data that decides when to stop and which weights to keep; by default data.train's own split, or a hold-out."""
+    test: Annotated[str | None, "input", "resumable", "scoring"] = Field(None, min_length=1)
+    """Data that is scored once, at the end; by default data.train's own split, if it has one."""
+    val_split: Annotated[str | None, "resumable"] = None
+    """The Hub's name for the validation split; by default the usual one."""
+    test_split: Annotated[str | None, "reading", "resumable"] = None
+    """The Hub's name for the test split; by default the usual one."""
+    holdout: float = Field(0.1, ge=0, le=0.5)
+    """Without validation data, the share of each class that is held out, up to 10,000 texts or 100,000 steps."""
+    folds: int | None = Field(None, ge=2, le=100)
+    """Cross-validate in this many stratified folds; a pipeline then runs each."""
+    fold: Annotated[int | None, "repeat"] = Field(None, ge=0)
+    """The fold, from 0, that this run leaves out, and is scored on at its end."""
+
+    @property
+    def test_address(self) -> str | None:
+        return self.test or self.train
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if (self.fold is None) != (self.folds is None) or (self.fold or 0) >= (self.folds or 1):
+            raise ValueError(
+                "set data.folds with a data.fold below it, or run all folds by `tercet run pipelines/folds`"
+            )
+        return self

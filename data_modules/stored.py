@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from data_modules.cache import digest, home
 from data_modules.errors import DataError
@@ -18,13 +18,8 @@ SCHEME = "home://"
 _ADDRESS = re.compile(rf"{SCHEME}data/[0-9a-f]+(/\w+\.\w+)?")
 
 
-class Copy(NamedTuple):
-    address: str
-    is_tokenized: bool  # whether it is a corpus that came as lists of words
-
-
 # Settings are validated more than once, and an iterator can be read only once. Keeping it keeps its id its own.
-_read_iterators: dict[tuple[int, str, Path], tuple[Iterator[Any], Copy]] = {}
+_read_iterators: dict[tuple[int, str, Path], tuple[Iterator[Any], str]] = {}
 
 
 def is_data_itself(value: object) -> bool:
@@ -48,8 +43,8 @@ def path_of(key: str, address: str) -> Path:
     return path
 
 
-def store(data: Any, split: str, kind: str) -> Copy:
-    """`kind` is that of the DataModule that will read it."""
+def store(data: Any, split: str, kind: str) -> str:
+    """The copy's address. `kind` is that of the DataModule that will read it."""
     if not isinstance(data, Iterator):
         return _write(data, split, kind)
     key = id(data), kind, home()
@@ -58,7 +53,7 @@ def store(data: Any, split: str, kind: str) -> Copy:
     return _read_iterators[key][1]
 
 
-def _write(data: Any, split: str, kind: str) -> Copy:
+def _write(data: Any, split: str, kind: str) -> str:
     from data_modules import writing  # it imports Arrow and `datasets`, which settings do without
 
     root = home() / "data"
@@ -70,7 +65,7 @@ def _write(data: Any, split: str, kind: str) -> Copy:
     with tempfile.TemporaryDirectory(prefix=".", dir=root) as scratch:
         folder = Path(scratch, "copy")
         folder.mkdir()
-        is_tokenized = writing.write(folder, data, split, kind)
+        writing.write(folder, data, split, kind)
         files = sorted(folder.iterdir())
         name = digest({file.name: _synced_hash(file) for file in files})[:16]
         try:
@@ -79,7 +74,7 @@ def _write(data: Any, split: str, kind: str) -> Copy:
             if not (root / name).exists():  # or else an earlier run, or another rank, has stored the same data
                 raise
     address = f"{SCHEME}data/{name}"
-    return Copy(address if len(files) > 1 else f"{address}/{files[0].name}", is_tokenized)
+    return address if len(files) > 1 else f"{address}/{files[0].name}"
 
 
 def _synced_hash(path: Path) -> str:

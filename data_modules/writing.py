@@ -20,29 +20,25 @@ PIECE_ROWS = 1024
 PIECE_BYTES = 2**24
 
 
-def write(folder: Path, data: Any, split: str, kind: str) -> bool:
-    """Writes a file for each split of `data`. Tells whether it is a corpus that came as lists of words."""
+def write(folder: Path, data: Any, split: str, kind: str) -> None:
+    """Writes a file for each split of `data`."""
     key = f"data.{split}"
     parts = _splits_of(data, split, kind) if isinstance(data, Mapping) else {split: data}
-    is_tokenized = False
     for name, part in parts.items():
         stem = name if len(parts) > 1 else "data"
         if kind == "images" and objects.is_array(part) and part.dtype != object and part.ndim > 1:
             np.save(folder / f"{stem}.npy", objects.as_numpy(part), allow_pickle=False)
             continue
-        records = objects.Records(part, key, kind)
-        _write_parquet(folder / f"{stem}.parquet", records, key)
-        is_tokenized = is_tokenized or records.is_tokenized
-    return is_tokenized
+        _write_parquet(folder / f"{stem}.parquet", objects.Records(part, key, kind), key)
 
 
 def _splits_of(data: Mapping[Any, Any], split: str, kind: str) -> dict[str, Any]:
-    """Of a DatasetDict. Only labelled text finds its other splits beside the training data."""
+    """Of a DatasetDict. Only data with answers finds its other splits beside the training data."""
     by_split = {each: name for name in data for each, spellings in SPLITS.items() if name in spellings}
     if split not in by_split:
         listed = ", ".join(map(str, data))
         raise DataError(f"data.{split} has the keys {listed}, and no {split} split: pass one of them, or a DataFrame.")
-    if split != "train" or kind != "labelled":
+    if split != "train" or kind not in ("labelled", "sequences"):
         by_split = {split: by_split[split]}
     left_out = [str(name) for name in data if name not in by_split.values()]
     if left_out:

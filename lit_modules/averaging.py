@@ -1,5 +1,6 @@
 """Models that answer with a running average of their weights, and keep the average that validated best."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from copy import deepcopy
@@ -10,11 +11,18 @@ from torch import Tensor, nn
 
 from lit_modules.base import Model
 
+FEWEST_TAKEN = 4  # steps within the span of a thinned average
+LONGEST_GAP = 16
+
 
 class EMA:
     """Keeps one network's weights an exponential moving average of another's, and its running statistics a copy."""
 
-    def __init__(self, averaged: nn.Module, trained: nn.Module, decay: float, copies_buffers: bool = False) -> None:
+    def __init__(
+        self, averaged: nn.Module, trained: nn.Module, decay: float, copies_buffers: bool = False, thinned: bool = False
+    ) -> None:
+        """A `thinned` average takes fewer steps' weights once it spans many, which spares passes over large tables."""
+        self._thinned = thinned
         self._averaged = list(averaged.parameters())
         self._trained = list(trained.parameters())
         self._buffers = list(zip(averaged.buffers(), trained.buffers(), strict=True)) if copies_buffers else []
@@ -24,7 +32,10 @@ class EMA:
     def update(self, step: int) -> None:
         """It spans about a tenth of the steps so far, until `decay` limits it, so the first weights soon fade."""
         decay = min(self._decay, step / (step + 10))
-        torch._foreach_lerp_(self._averaged, self._trained, 1 - decay)  # type: ignore[arg-type]
+        gap = min(LONGEST_GAP, math.ceil(1 / (1 - decay) / FEWEST_TAKEN)) if self._thinned else 1
+        if step % gap:
+            return
+        torch._foreach_lerp_(self._averaged, self._trained, 1 - decay**gap)  # type: ignore[arg-type]
         for copy, original in self._buffers:
             copy.copy_(original)
 
@@ -33,6 +44,7 @@ class AveragedModel(Model):
     """Holds `averaged`, and in `kept` the copy of it that scored best. Its settings have a `patience`."""
 
     lower_is_better = False
+    copies_in_final_state: tuple[str, ...] = ()  # the networks for which the one that answers stands in
     averaged: Any
     kept: Any
     best: Tensor  # the kept weights' score, which may be several numbers, and then their step
@@ -47,6 +59,11 @@ class AveragedModel(Model):
     def best_step(self) -> int:
         """0 until a validation."""
         return int(self.best[-1])
+
+    @property
+    def chosen(self) -> Any:
+        """The network that answers."""
+        return self.kept if self.best_step else self.averaged
 
     def keep_if_best(self, score: Sequence[float]) -> bool:
         """Scores compare by their first numbers, and then by the next."""
@@ -63,6 +80,13 @@ class AveragedModel(Model):
 
     def last_weights(self) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in self.state_dict().items() if not name.startswith(("kept.", "best"))}
+
+    def final_state(self) -> dict[str, Tensor]:
+        """A tensor that has several names is stored once."""
+        state = self.state_dict()
+        for name, tensor in self.chosen.state_dict().items():
+            state.update({f"{copy}.{name}": tensor for copy in self.copies_in_final_state})
+        return state
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -74,6 +74,14 @@ class Model(LightningModule):
         """The state that the last step left, without what validation has set aside."""
         return self.state_dict()
 
+    def final_state(self) -> dict[str, Tensor]:
+        """The state that a finished run's model keeps."""
+        return self.state_dict()
+
+    def constant_state(self) -> list[str]:
+        """The names in the state that training never changes. A run stores them once, and not in each checkpoint."""
+        return []
+
     def snapshot(self) -> dict[str, Tensor]:
         """The part of the state, if any, that is worth keeping from several points of a run."""
         return {}
@@ -214,6 +222,7 @@ class Model(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["unreported"] = {"sums": self._finite_sums(), "steps": self._summed_steps}
+        checkpoint["constant_state"] = self.constant_state()
         require_finite_weights(self)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -58,7 +58,7 @@ class ModelSettings(BaseModel):
         """Into how many parts a device's share of the batch is cut."""
         return 1
 
-    def needs_cpu(self, deterministic: bool) -> str | None:
+    def needs_cpu(self) -> str | None:
         """The setting that rules a GPU out, if any."""
         return None
 

@@ -16,6 +16,7 @@ from threading import Thread
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -126,7 +127,7 @@ def write_topics(path, lines=3000):
 
 def tiny_word2vec(folder):
     data = [f"data.train={write_topics(folder / 'corpus.txt')}", "data.subsample=0.02"]
-    return ["word2vec/skipgram", *data, "model.dim=8", "deterministic=true"]
+    return ["word2vec/skipgram", *data, "model.dim=8"]
 
 
 def reviews(count, seed=0):
@@ -168,13 +169,75 @@ def write_tags(path, count=300, seed=0):
     return path
 
 
+def write_several(path, count=400, seed=0):
+    """Each of a text's labels, of which it may have none, is given away by a word."""
+    random = np.random.default_rng(seed)
+    with path.open("w") as file:
+        file.write("text,labels\n")
+        for text, _ in reviews(count, seed):
+            labels = [name for name in ("cheap", "late", "warm food") if random.random() < 0.4]
+            file.write(f"{text} {' '.join(name[:4] for name in labels)},{'|'.join(labels)}\n")
+    return path
+
+
+def write_values(path, count=400, seed=0):
+    """Prices near 1,000 for good reviews, and near 800 for bad ones."""
+    rows = (f"{text},{(1000 if label == 'good' else 800) + len(text) % 5}\n" for text, label in reviews(count, seed))
+    path.write_text("text,price\n" + "".join(rows))
+    return path
+
+
+def write_pairs(path, count=400, seed=0):
+    """Whether the answer's word is in the question. No word comes twice, so none can be learnt."""
+    random = np.random.default_rng(seed)
+    with path.open("w") as file:
+        file.write("question,answer,label\n")
+        for number in range(count):
+            asked, other = ("".join(random.choice(list("abcdefgh"), 8)) for _ in range(2))
+            file.write(f"is it {asked},it is {(other, asked)[number % 2]},{('no', 'yes')[number % 2]}\n")
+    return path
+
+
 def tiny_bilstm(folder):
     data = [f"data.train={write_reviews(folder / 'reviews.csv')}", "data.batch_size=8"]
     return ["bilstm/classify", *data, "model.hidden=8", "model.dim=8", "model.character_dim=2", "model.patience=0"]
 
 
+def readings(count=60, seed=0):
+    """A row for each step. A sequence's `trend` is its level's, and `total` sums its last three pushes."""
+    random, parts = np.random.default_rng(seed), []
+    for number in range(count):
+        steps = np.arange(random.integers(5, 20))
+        push = random.normal(size=len(steps)).round(3)
+        level = (1000 + (-1) ** number * steps + random.normal(size=len(steps))).round(2)
+        columns = {"unit": f"u{seed}-{number}", "step": steps, "level": level, "push": push}
+        columns |= {"mode": random.choice(["on", "off"], len(steps)), "trend": ("up", "down")[number % 2]}
+        parts.append(pd.DataFrame(columns | {"total": np.convolve(push, [1, 1, 1])[: len(steps)].round(3)}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def tiny_sequences(folder):
+    readings().to_csv(folder / "readings.csv", index=False)
+    data = [f"data.train={folder / 'readings.csv'}", "data.id_column=unit", "data.label_column=trend"]
+    return ["sequences/whole", *data, "data.batch_size=8", "model.hidden=8", "model.patience=0"]
+
+
+TEXT_WRITERS = {
+    "classify": write_reviews,
+    "multilabel": write_several,
+    "regress": write_values,
+    "pairs": write_pairs,
+    "relations": write_relations,
+    "tag": write_tags,
+}
+
+
+def write_for(task, folder):
+    return TEXT_WRITERS[task](folder / ("own.txt" if task in ("relations", "tag") else "own.csv"))
+
+
 # Every promise about a run's life is tested on each of these. A new model adds a line.
-MODELS = {"gan": tiny_gan, "bilstm": tiny_bilstm, "word2vec": tiny_word2vec}
+MODELS = {"gan": tiny_gan, "bilstm": tiny_bilstm, "word2vec": tiny_word2vec, "sequences": tiny_sequences}
 
 
 def tiny(kind, folder, *overrides):
@@ -187,9 +250,9 @@ MODEL_PRESETS = [name for name in pipelines.presets() if name.partition("/")[0] 
 
 def small_data_for(preset, folder):
     """The settings that give a preset a little data of its kind."""
-    writers = {"relations": write_relations, "tag": write_tags}
-    if write := writers.get(getattr(pipelines.load_config(preset).data, "task", None)):
-        return [f"data.train={write(folder / 'own.txt')}"]
+    task = getattr(pipelines.load_config(preset).data, "task", None)
+    if task in TEXT_WRITERS and task != "classify":
+        return [f"data.train={write_for(task, folder)}"]
     layers = [layer for layer in MODELS[preset.partition("/")[0]](folder) if layer.startswith("data.")]
     if preset == "gan/auto":
         layers.append(f"model.resnet_folder={write_resnet(folder / 'resnet')}")

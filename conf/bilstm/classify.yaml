@@ -1,9 +1,15 @@
 # A BiLSTM with attention that gives each of your texts a label: set data.train, and model.vectors if you have any.
 kind: bilstm
+data:
+  max_length: 100000
 model:
+  optimizer: row_adam
+  linear: true
+  calibrate: true
+  excerpt: 200
   freeze: true
   word_dropout: 0.2
   lr: 0.003
-  patience: 8
+  patience: 5
 trainer:
   max_epochs: 30

@@ -2,5 +2,9 @@
 kind: bilstm
 data:
   train: embedded://docstrings
+model:
+  optimizer: row_adam
+  linear: true
+  calibrate: true
 trainer:
   max_epochs: 4

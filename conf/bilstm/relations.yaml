@@ -4,6 +4,9 @@ data:
   task: relations
   holdout: 0.05
 model:
+  optimizer: row_adam
+  linear: true
+  calibrate: true
   max_pool: true
   entity_states: true
   word_dropout: 0.2

@@ -3,6 +3,9 @@ kind: bilstm
 data:
   task: tag
 model:
+  optimizer: row_adam
+  crf: spans
+  calibrate: true
   attention: positions
   character_dim: 64
   adversarial: 0.1

@@ -3,6 +3,7 @@ stages:
   plain:
     preset: bilstm/classify
     data.train: embedded://docstrings
+    model.linear: false
     model.attention: none
     sweep:
       model.encoder: [softmax, mlp, rnn, lstm, bilstm]
@@ -11,4 +12,5 @@ stages:
     preset: bilstm/classify
     data.train: embedded://docstrings
     sweep:
+      model.linear: [false, true]
       seed: [0, 1, 2]

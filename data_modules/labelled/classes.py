@@ -46,6 +46,6 @@ def refuse_lists(places: dict[str, str]) -> None:
 
 def several(place: str, labels: object) -> DataError:
     return DataError(
-        f"{place} has several labels ({str(labels)[:40]}). Tercet learns one a text, or with bilstm/tag one a token: "
-        "keep one or, if together they name one class, join them with a slash or a decimal point."
+        f"{place} has several labels ({str(labels)[:40]}): use the preset bilstm/multilabel or, for a tag on each "
+        "token, bilstm/tag. If together they name one class, join them with a slash or a decimal point."
     )

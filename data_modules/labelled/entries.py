@@ -21,9 +21,9 @@ from data_modules.stream import Shards
 from data_modules.text.log import ReadLog
 from data_modules.text.tokenizer import SAMPLE_CHARACTERS, detect_splitting
 
-CACHE_FORMAT = 4  # raise it when the same file would give other examples
+CACHE_FORMAT = 5  # raise it when the same file would give other examples
 FIRST_RECORDS = 200  # that decide how texts are split, and show whether the columns are the right ones
-_READING = {"task", "text_column", "label_column", "header", "sheet", "encoding", "legacy"}
+_READING = {"task", "text_column", "pair_column", "label_column", "header", "sheet", "encoding", "legacy"}
 
 
 class Entries:
@@ -52,7 +52,7 @@ class Entries:
         """Reading them also shows the reader which column has the labels."""
         first = list(islice(self._shards("train"), FIRST_RECORDS))
         if not self._given.legacy:
-            checks.refuse_wrong_columns(first)
+            checks.refuse_wrong_columns(first, self._given.task == "tag")
         return first
 
     @cached_property

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from data_modules.errors import DataError
-from data_modules.labelled.classes import several
+from data_modules.labelled import labels
 from data_modules.labelled.records import Record
 from data_modules.text import conll
 from data_modules.text.columns import find
@@ -48,16 +48,14 @@ def is_fasttext(first: list[str]) -> bool:
     return 2 * len(labels) > len(filled)
 
 
-def read_fasttext(name: str, lines: Iterable[str], labelled: bool) -> Iterator[Record]:
-    """A text a line, in which a word that starts with __label__ is the label."""
+def read_fasttext(name: str, lines: Iterable[str], task: str | None) -> Iterator[Record]:
+    """A text a line, in which a word that starts with __label__ is a label. Without a `task` it is to be predicted."""
     for number, line in enumerate(lines, 1):
         place = f"{name}, line {number}"
-        labels = list(dict.fromkeys(FASTTEXT_LABEL.findall(line)))
-        if labelled and len(labels) > 1:
-            raise several(place, " ".join(labels))
-        label = unicodedata.normalize("NFC", " ".join(labels)) or None
+        given = list(dict.fromkeys(FASTTEXT_LABEL.findall(line)))
         text = FASTTEXT_LABEL.sub("", line).strip()
-        yield Record(place, text, label, {"text": text, "label": label})
+        cells = {"text": text, "label": unicodedata.normalize("NFC", " ".join(given)) or None}
+        yield Record(place, text, labels.of_task(task, place, given) if task else None, cells)
 
 
 def read_plain(name: str, lines: Iterable[str]) -> Iterator[Record]:

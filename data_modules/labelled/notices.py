@@ -30,14 +30,15 @@ def overview_of(entries: Entries) -> list[str]:
             found.append(f"Read {count:,} {_PURPOSES[split]} {unit} from {logs[split].files}")
     found += details(list(logs.values()))
     found += overview.of_splitting(entries.settings.tokenizer)
-    found += [_example(tokens, label) for tokens, label in facts["examples"]]
+    found += [_example(tokens, label, entries.settings.task) for tokens, label in facts["examples"]]
     commonest = overview.commonest(facts["words"], facts["counts"])
     return [*found, f"Vocabulary: {len(facts['words']):,} distinct tokens; the commonest are {commonest}"]
 
 
-def _example(tokens: list[str], label: str | list[str]) -> str:
-    if isinstance(label, str):
-        return f"Example of {label[:40]}: {overview.shortened(tokens)}"
+def _example(tokens: list[str], label: str | list[str], task: str) -> str:
+    if task != "tag":
+        named = label if isinstance(label, str) else " | ".join(label) or "no label"
+        return f"Example of {named[:40]}: {overview.shortened(tokens)}"
     return f"Example: {overview.shortened([f'{token}/{tag}' for token, tag in zip(tokens, label, strict=False)])}"
 
 
@@ -47,6 +48,9 @@ def of_all(entries: Entries, settings: LabelledSettings) -> list[str]:
     listed = [f"{name[:40]} ({count:,})" for name, count in classes.most_common()]
     shown = listed if len(listed) <= 10 else [*listed[:5], "...", *listed[-3:]]  # a misspelt label is rare
     found = [f"{len(classes)} classes: {', '.join(shown)}"]
+    if settings.task == "regress":
+        mean, spread = entries.facts["value_scale"]
+        found = [f"The values have a mean of {mean:.4g} and a standard deviation of {spread:.4g}."]
     if settings.merges_labels:
         found += _merged(Counter(entries.facts["spelling_counts"]))
     for name in sorted(classes.keys() & {"NA", "#N/A", "NULL", "nan", "NaN"}):

@@ -10,7 +10,7 @@ from typing import IO, TextIO
 
 from data_modules.archives import is_archive
 from data_modules.errors import LONGEST_ROW, DataError, NoSuchSplitError
-from data_modules.labelled import rows
+from data_modules.labelled import labels, rows
 from data_modules.labelled.detection import Format, Start, format_of
 from data_modules.labelled.formats import read_conll, read_fasttext, read_plain, read_semeval
 from data_modules.labelled.records import Record
@@ -33,7 +33,7 @@ class Reader:
     labelled: bool = True  # or the texts are to be predicted, and all their cells are kept
     tags: frozenset[str] = frozenset()  # of the model that predicts them
     log: ReadLog = field(default_factory=ReadLog)
-    label_columns: list[str] = field(default_factory=list)  # the one that training data turned out to have
+    label_columns: list[str] = field(default_factory=list)  # those that training data turned out to have
 
     def shards(self, source: Source) -> Shards[Record]:
         """One for each file."""
@@ -55,8 +55,8 @@ class Reader:
         if not sheet.columns:
             return
         texts = rows.text_columns(sheet, self.settings, self.labelled)
-        label = self._label_column(sheet, texts, source) if self.labelled and source else None
-        yield from rows.records(sheet, texts, label, self.settings.task == "tag", self.log)
+        answers = self._answer_columns(sheet, texts, source) if self.labelled and source else []
+        yield from rows.records(sheet, texts, answers, self.settings, self.log)
 
     def _file(self, source: Source, name: str, depth: int) -> Iterator[Record]:
         if source.address == DOCSTRINGS:
@@ -93,18 +93,20 @@ class Reader:
             return read_semeval(name, lines)
         if form == "fasttext":
             self.log.add_file(name, "fastText's format")
-            return read_fasttext(name, lines, self.labelled)
+            return read_fasttext(name, lines, settings.task if self.labelled else None)
         self.log.add_file(name, "a text a line")
         return read_plain(name, lines)
 
     def _require_task(self, name: str, form: Format) -> None:
+        if self.settings.pair_column and form not in ("table", "json"):
+            raise DataError(f"{name} is no table, so it has no column {self.settings.pair_column} of second texts.")
         if not self.labelled:
             return
         tagging = self.settings.task == "tag"
         if form == "conll" and not tagging:
             raise DataError(f"{name} has a tag for each token: use the preset bilstm/tag.")
-        if form == "semeval" and tagging:
-            raise DataError(f"{name} holds relations, and no tags: use the preset bilstm/relations.")
+        if form == "semeval" and self.settings.task not in ("relations", "classify"):
+            raise DataError(f"{name} holds relations: use the preset bilstm/relations.")
         if form == "fasttext" and tagging:
             raise DataError(f"{name} has a label for each text, and no tags: use the preset bilstm/classify.")
         if form == "lines":
@@ -117,19 +119,21 @@ class Reader:
         if self.labelled and (not in_a_class or is_archive(folder)):
             raise DataError(f"{name} lies in no class's folder: move it into one, or away.")
         self.log.add_file(name, "a text a file, labelled by its folder" if self.labelled else "a text a file")
-        return Record(name, text, rows.label_of(name, folder), {"file": name})
+        return Record(
+            name, text, labels.of_task(self.settings.task, name, folder) if self.labelled else None, {"file": name}
+        )
 
-    def _label_column(self, sheet: Sheet, texts: list[str], source: Source) -> str:
+    def _answer_columns(self, sheet: Sheet, texts: list[str], source: Source) -> list[str]:
         if source.split.name == "train" or getattr(self.settings, source.split.name):
-            label = rows.label_column(sheet, texts, self.settings)
-            self.label_columns[:] = [label.strip().lower()]
-            return label
+            answers = rows.answer_columns(sheet, texts, self.settings)
+            self.label_columns[:] = [each.strip().lower() for each in answers]
+            return answers
         # Nobody has said that these rows have labels, so their only other column needn't be one.
-        as_in_training = columns.obvious(sheet.columns, tuple(self.label_columns)) if self.label_columns else None
-        found = as_in_training or rows.obvious_label(sheet.columns, self.settings)
-        if found is None or found in texts:
+        as_in_training = [found for name in self.label_columns if (found := columns.obvious(sheet.columns, (name,)))]
+        answers = as_in_training or rows.obvious_answers(sheet.columns, self.settings)
+        if len(answers) < max(1, len(self.label_columns)) or answers[0] in texts:
             raise NoSuchSplitError(f"{sheet.name} has no labels.")
-        return found
+        return answers
 
 
 def _no_labels(name: str) -> DataError:

@@ -23,6 +23,7 @@ from data_modules.labelled.settings import LabelledSettings
 from data_modules.text.overview import EXAMPLES, SHOWN_TOKENS
 
 MOST_HELD_OUT = 10_000
+VALUE = "value"  # stands where the classes would, if the answer is a number
 
 
 def choose_holdout(records: Iterable[Record], settings: LabelledSettings) -> set[int]:
@@ -44,7 +45,8 @@ def _strata(records: Iterable[Record], settings: LabelledSettings) -> tuple[list
     strata: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
     key = lru_cache(MOST_CLASSES)(class_key)
     for record in Tally().usable(records):
-        stratum = key(record.label, settings.merges_labels) if isinstance(record.label, str) else ""
+        has_a_class = isinstance(record.label, str) and settings.task != "regress"
+        stratum = key(str(record.label), settings.merges_labels) if has_a_class else ""
         strata[stratum].append(identity(record))
     return [np.unique(strata[label]) for label in sorted(strata)], sum(map(len, strata.values()))
 
@@ -60,6 +62,8 @@ def write_training(folder: Path, records: Iterable[Record], held: set[int], sett
     tally = Tally()
     identities = array("q")
     ends = array("q", [0])
+    label_ends = array("q", [0])
+    values = array("d")
     counts: Counter[str] = Counter()
     spellings: Counter[str] = Counter()
     places: dict[str, str] = {}  # where each spelling is first met
@@ -76,7 +80,9 @@ def write_training(folder: Path, records: Iterable[Record], held: set[int], sett
                 hold_out(record)
                 continue
             tokens = tally.tokens(record, settings) or [""]
-            given = labels_of(record)
+            given = _classes_named(record, settings)
+            if settings.task == "regress":
+                values.append(float(str(record.label)))
             if len(shown) < EXAMPLES:
                 _show(shown, tokens, record, settings)
             identities.append(key)
@@ -90,17 +96,16 @@ def write_training(folder: Path, records: Iterable[Record], held: set[int], sett
                 words_file.write(array("i", map(numbers.__getitem__, tokens)))
                 labels_file.write(array("i", map(labels.__getitem__, given)))
                 ends.append(ends[-1] + len(tokens))
+                label_ends.append(label_ends[-1] + len(given))
 
     classes = totals(spellings, settings.merges_labels)
-    if settings.task != "tag":
-        refuse_lists(places)
-    asks = settings.labels == "auto" and not settings.legacy
-    if asks and settings.merges_labels:
-        checks.refuse_doubtful_merges(spellings, settings)
-    checks.refuse_if_unlearnable(list(classes), len(spellings), tally, settings)
-    if settings.labels != "exact" and not settings.legacy:
-        checks.refuse_false_classes(classes, settings)
+    if settings.task == "regress" and values:
+        checks.refuse_one_value(values, settings)
+    else:
+        _check_classes(classes, spellings, places, tally, settings)
     np.save(folder / "ends.npy", ends)
+    np.save(folder / "label_ends.npy", label_ends)
+    np.save(folder / "values.npy", values)
     np.save(folder / "training_identities.npy", identities)
     facts = {
         "tally": asdict(tally),
@@ -111,8 +116,22 @@ def write_training(folder: Path, records: Iterable[Record], held: set[int], sett
         "spellings": list(labels),
         "spelling_counts": spellings,
         "examples": list(shown.values()),
+        "value_scale": [np.mean(values), np.std(values)] if values else [0, 1],
     }
     (folder / "training.json").write_text(json.dumps(facts))
+
+
+def _check_classes(
+    classes: dict[str, int], spellings: Counter[str], places: dict[str, str], tally: Tally, settings: LabelledSettings
+) -> None:
+    if settings.task in ("classify", "relations"):
+        refuse_lists(places)
+    asks = settings.labels == "auto" and not settings.legacy
+    if asks and settings.merges_labels:
+        checks.refuse_doubtful_merges(spellings, settings)
+    checks.refuse_if_unlearnable(list(classes), len(spellings), tally, settings)
+    if settings.labels != "exact" and not settings.legacy:
+        checks.refuse_false_classes(classes, settings)
 
 
 def _show(shown: dict[str, Example], tokens: list[str], record: Record, settings: LabelledSettings) -> None:
@@ -121,6 +140,10 @@ def _show(shown: dict[str, Example], tokens: list[str], record: Record, settings
         shown.setdefault(class_key(record.label, settings.merges_labels), (tokens[:end], record.label))
     else:
         shown[record.place] = (tokens[:end], labels_of(record)[:end])
+
+
+def _classes_named(record: Record, settings: LabelledSettings) -> list[str]:
+    return [VALUE] if settings.task == "regress" else labels_of(record)
 
 
 def labels_of(record: Record) -> list[str]:
@@ -135,7 +158,7 @@ def _scored(folder: Path, settings: LabelledSettings) -> Iterator[tuple[Tally, C
     def add(record: Record) -> None:
         file.write(json.dumps([tally.tokens(record, settings), record.label]) + "\n")
         identities.append(identity(record))
-        labels.update(labels_of(record))
+        labels.update(_classes_named(record, settings))
 
     with (folder / "examples.jsonl").open("w") as file:
         yield tally, add

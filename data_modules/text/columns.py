@@ -1,11 +1,14 @@
 """Chooses a table's columns, and tells which were taken."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
 from data_modules.errors import DataError, suggest
 from data_modules.text.headers import ID_COLUMN, USUAL_TEXTS
 from data_modules.text.log import ReadLog
-from data_modules.text.sheets import Sheet
+
+if TYPE_CHECKING:
+    from data_modules.text.sheets import Sheet
 
 USUAL_TITLES = ("title", "headline", "subject", "summary", "abstract", "description")
 SHOWN_COLUMNS = 20
@@ -29,24 +32,24 @@ def obvious(columns: list[str], names: tuple[str, ...], or_only: bool = False) -
     return found[0] if len(found) == 1 or names[0] in by_key else None
 
 
-def text_columns(sheet: Sheet, wanted: str | None, besides: str | None = None) -> list[str]:
+def text_columns(sheet: "Sheet", wanted: str | None, besides: Collection[str] = ()) -> list[str]:
     """`wanted` may name several, with commas between them."""
-    candidates = [column for column in sheet.texts if column != besides]
+    candidates = [column for column in sheet.texts if column not in besides]
     if not wanted and not obvious(candidates, USUAL_TEXTS, or_only=True):  # the texts may be lists, or missing
-        candidates += [column for column in sheet.columns if column not in sheet.texts and column != besides]
+        candidates += [column for column in sheet.columns if column not in sheet.texts and column not in besides]
     is_one = not wanted or find(sheet.columns, wanted)
     names = [wanted] if is_one else str(wanted).split(",")
     return list(dict.fromkeys(choose(sheet, "text", name, USUAL_TEXTS, candidates) for name in names))
 
 
-def choose(sheet: Sheet, role: str, wanted: str | None, usual: tuple[str, ...], candidates: list[str]) -> str:
+def choose(sheet: "Sheet", role: str, wanted: str | None, usual: tuple[str, ...], candidates: list[str]) -> str:
     """The `wanted` column, or else the obvious one of the `candidates`."""
     found = find(sheet.columns, wanted) if wanted else obvious(candidates, usual, or_only=True)
     if found is not None:
         return found
     is_missing = not candidates or (role == "text" and all(map(_is_id, candidates)))
     if is_missing and not wanted:
-        raise DataError(f"{sheet.name} has no column for the {role}, only {_listed(sheet.columns)}: add one.")
+        raise DataError(f"{sheet.name} has no column for the {role}, only {listed(sheet.columns)}: add one.")
     if sheet.first_row:
         cells = ", ".join(f"{number} is {cell[:30]!r}" for number, cell in enumerate(sheet.first_row[:8], 1))
         raise DataError(
@@ -55,24 +58,28 @@ def choose(sheet: Sheet, role: str, wanted: str | None, usual: tuple[str, ...], 
         )
     if wanted:
         raise DataError(
-            f"{sheet.name} has no column {wanted}, only {_listed(sheet.columns)}. "
+            f"{sheet.name} has no column {wanted}, only {listed(sheet.columns)}. "
             f"Name one in data.{role}_column.{suggest(wanted, sheet.columns)}"
         )
-    hint = " It takes several, with commas between them." if usual == USUAL_TEXTS else ""
+    hint = ""
+    if usual == USUAL_TEXTS:
+        hint = " It takes several, with commas between them. For pairs, name the second in data.pair_column."
+    elif usual[:1] == ("labels",):
+        hint = " It takes several that hold 0 or 1, with commas between them."
     raise DataError(
-        f"{sheet.name} has these columns of {role}: {_listed(candidates)}. Name one in data.{role}_column.{hint}"
+        f"{sheet.name} has these columns of {role}: {listed(candidates)}. Name one in data.{role}_column.{hint}"
     )
 
 
-def log_choice(log: ReadLog, sheet: Sheet, texts: list[str], label: str | None, row: dict[str, Any]) -> None:
+def log_choice(log: ReadLog, sheet: "Sheet", texts: list[str], labels: list[str], row: dict[str, Any]) -> None:
     """`row` is the first one, which shows whether a column that is left out holds text."""
     log_sheet(log, sheet)
-    left_out = [column for column in sheet.columns if column not in (*texts, label)]
+    left_out = [column for column in sheet.columns if column not in (*texts, *labels)]
     line = f"Columns: text from {' + '.join(texts)}"
-    if label is not None:
-        line += f"; labels from {label}"
+    if labels:
+        line += f"; labels from {listed(labels)}"
     if left_out:
-        line += f"; left out: {_listed(left_out)}"
+        line += f"; left out: {listed(left_out)}"
     log.note(line)
     for column in left_out:
         if _holds_text(column, row.get(column)):
@@ -81,7 +88,7 @@ def log_choice(log: ReadLog, sheet: Sheet, texts: list[str], label: str | None, 
             break
 
 
-def log_sheet(log: ReadLog, sheet: Sheet) -> None:
+def log_sheet(log: ReadLog, sheet: "Sheet") -> None:
     log.add_file(sheet.name, sheet.form)
     log.apply("text_column", "label_column")
     if sheet.header:
@@ -112,6 +119,6 @@ def _holds_text(column: str, cell: object) -> bool:
     return isinstance(cell, str) and sum(word.isalpha() for word in cell.split()) > 2
 
 
-def _listed(columns: list[str]) -> str:
+def listed(columns: list[str]) -> str:
     shown = ", ".join(column.strip()[:40] or "(no name)" for column in columns[:SHOWN_COLUMNS])
     return f"{shown}, ..." if len(columns) > SHOWN_COLUMNS else shown

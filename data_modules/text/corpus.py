@@ -12,6 +12,7 @@ import torch
 
 from data_modules.base import DataModule, Summary
 from data_modules.cache import digest
+from data_modules.errors import DataError
 from data_modules.loaders import NO_BATCHES, HeldOutLoader
 from data_modules.resident import Table
 from data_modules.text import benchmarks, counting, files, overview
@@ -19,14 +20,15 @@ from data_modules.text.columns import refuse_counting
 from data_modules.text.encoder import BOUNDARY, Encoder
 from data_modules.text.log import ReadLog, details, refuse_unapplied
 from data_modules.text.readers import read_text
-from data_modules.text.settings import ROW, CorpusSettings, Splitting
+from data_modules.text.settings import ROW, CorpusSettings
 from data_modules.text.tokenizer import SAMPLE_CHARACTERS, Tokenizer, detect_splitting
 
-CACHE_FORMAT = 4  # raise it when the same text would give other words
+CACHE_FORMAT = 5  # raise it when the same text would give other words
 MOST_HELD_OUT = 1000  # rows
+SUBSAMPLE = 1e-4
 FEWEST_STEPS = 16  # in an epoch
 _DECIDING = {"text_column", "sheet", "encoding", "tokenizer", "lowercase", "min_count", "max_vocabulary", "cache"}
-_DECIDING |= {"phrases", "phrase_threshold", "header", "legacy"}
+_DECIDING |= {"phrases", "phrase_threshold", "header", "legacy", "separator"}
 
 
 class CorpusDataModule(DataModule):
@@ -43,7 +45,7 @@ class CorpusDataModule(DataModule):
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return self._tokenizer_for(self._reading["splitting"])
+        return Tokenizer.of(self._reading["splitting"], self.settings)
 
     def prepare_data(self) -> None:
         _ = self.benchmarks, self._vocabulary
@@ -64,7 +66,16 @@ class CorpusDataModule(DataModule):
     @property
     def shape(self) -> dict[str, Any]:
         vocabulary = self._vocabulary
-        return {"words": vocabulary["words"], "counts": vocabulary["counts"], "subsample": self.settings.subsample}
+        found = {"words": vocabulary["words"], "counts": vocabulary["counts"]}
+        return found | {"subsample": self._subsample, "splitting": self._reading["splitting"]}
+
+    @property
+    def _subsample(self) -> float:
+        """Of a few hundred products every one is common, and the usual threshold would empty the baskets."""
+        if self.settings.subsample is not None:
+            return self.settings.subsample
+        has_lists = self._reading["splitting"] == "lists"
+        return max(SUBSAMPLE, 3 / len(self._vocabulary["words"])) if has_lists else SUBSAMPLE
 
     @cached_property
     def count(self) -> int:
@@ -155,10 +166,6 @@ class CorpusDataModule(DataModule):
     def _held_out_words(self) -> int:
         return int((self._held_out != BOUNDARY).sum())
 
-    def _tokenizer_for(self, mode: Splitting) -> Tokenizer:
-        lowercase = self.settings.lowercase
-        return Tokenizer(mode, mode != "spaces" if lowercase is None else lowercase, self.settings.legacy)
-
     @cached_property
     def _folder(self) -> Path:
         deciding = self.settings.model_dump(include=_DECIDING)
@@ -182,16 +189,18 @@ class CorpusDataModule(DataModule):
         settings = self.settings
         log = ReadLog()
         sample, text = _with_sample(read_text(self.source, settings, log))
-        if "text_column" in log.applied and not settings.legacy:
+        if "text_column" in log.applied and not settings.legacy and not log.has_lists:
             refuse_counting(sample.split("\n")[:-1], log.files)
         splitting = detect_splitting(sample) if settings.tokenizer == "auto" else settings.tokenizer
-        tokenizer = self._tokenizer_for(splitting)
+        tokenizer = Tokenizer.of("lists" if log.has_lists else splitting, settings)
         counting.write(folder, text, Encoder(tokenizer), settings, self.workers)
+        if log.has_lists and tokenizer.mode != "lists":
+            raise DataError(f"Of {log.files}, some hold lists and some hold texts: train on one kind.")
         if not settings.legacy:
             refuse_unapplied(settings.given, [log], log.files)
         documents = filter(None, (tokenizer(line[:1000]) for line in sample.split("\n")))
         examples = list(islice(documents, overview.EXAMPLES))
-        reading = {"splitting": splitting, "examples": examples, "log": asdict(log)}
+        reading = {"splitting": tokenizer.mode, "examples": examples, "log": asdict(log)}
         (folder / "reading.json").write_text(json.dumps(reading))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from data_modules.errors import LONGEST_ROW, DataError
 from data_modules.text.headers import SAMPLE_ROWS, Header, find_header, named_header
-from data_modules.text.settings import TextSettings
+from data_modules.text.settings import TableSettings
 from data_modules.text.sheets import Cells, Sheet, tabulate, width_of
 
 DETECTED_LINES = 20  # that CleverCSV is shown
@@ -21,7 +21,7 @@ csv.field_size_limit(LONGEST_ROW)
 
 
 def open_csv(
-    name: str, lines: Iterable[str], tabbed: bool, settings: TextSettings, sniffed: int = SAMPLE_ROWS
+    name: str, lines: Iterable[str], tabbed: bool, settings: TableSettings, sniffed: int = SAMPLE_ROWS
 ) -> Sheet:
     """The first `sniffed` lines decide the delimiter and the header."""
     lines = iter(lines)
@@ -46,7 +46,7 @@ def open_csv(
     return tabulate(name, sample, header, rows, delimiter)
 
 
-def delimiter_by_header(first: list[str], delimiters: str, settings: TextSettings) -> tuple[str, Header]:
+def delimiter_by_header(first: list[str], delimiters: str, settings: TableSettings) -> tuple[str, Header]:
     """The one with which a row best names the columns."""
     headers = {each: named_header(_parse(first, each)[0], settings) for each in delimiters}
     return max(headers.items(), key=lambda pair: pair[1].score)

@@ -5,7 +5,8 @@ from itertools import islice
 from statistics import mode
 from typing import NamedTuple
 
-from data_modules.text.settings import TextSettings
+from data_modules.numbers import NUMBER
+from data_modules.text.settings import TableSettings
 
 USUAL_TEXTS = ("text", "sentence", "review", "content", "body", "document", "article", "comment", "message", "tweet")
 USUAL_LABELS = (
@@ -13,7 +14,6 @@ USUAL_LABELS = (
     *("target", "relation", "intent", "topic", "polarity"),
 )
 ID_COLUMN = re.compile(r"(.*[_ ])?(id|idx|index)|unnamed: \d+|")
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 TITLE_LINES = 10  # at most, above a header
 SAMPLE_ROWS = 200
@@ -29,7 +29,7 @@ class Header(NamedTuple):
     exists: bool = True
 
 
-def find_header(rows: list[Row], settings: TextSettings) -> Header:
+def find_header(rows: list[Row], settings: TableSettings) -> Header:
     filled = [at for at, row in enumerate(rows) if _width(row)]
     if not filled:
         return Header(len(rows))
@@ -42,7 +42,7 @@ def find_header(rows: list[Row], settings: TextSettings) -> Header:
     return Header(first, 0, _is_header(rows, first, settings.numbers_its_columns))
 
 
-def named_header(rows: list[Row], settings: TextSettings) -> Header:
+def named_header(rows: list[Row], settings: TableSettings) -> Header:
     """The row that best names the text and the label. Its score is 0 if none does."""
     best = Header(0)
     widest = 0
@@ -74,7 +74,7 @@ def _below_title(rows: list[Row], filled: list[int], numbered: bool) -> int:
     return first
 
 
-def _score(rows: list[Row], at: int, settings: TextSettings) -> int:
+def _score(rows: list[Row], at: int, settings: TableSettings) -> int:
     weights = dict.fromkeys(USUAL_TEXTS, 1)
     if _width(rows[at]) > 1:
         weights |= dict.fromkeys((*USUAL_LABELS, "tokens", "words", "tags"), 1)

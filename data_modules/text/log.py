@@ -29,6 +29,7 @@ class ReadLog:
     names: dict[str, list[str]] = field(default_factory=dict)  # of the first files, by format
     words: dict[str, list[str]] = field(default_factory=dict)  # a few that aren't ASCII, by encoding
     notes: list[str] = field(default_factory=list)
+    has_lists: bool = False  # of ids, in place of texts
     applied: dict[str, bool] = field(default_factory=dict)  # the partial settings that a reader has heeded
 
     def add_file(self, name: str, form: str) -> None:

@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, TextIO, TypeVar
+from typing import IO, TextIO
 
 from data_modules.sources import Source
 from data_modules.text.delimited import open_csv
 from data_modules.text.files import DELIMITED, JSON_LINES, WORKBOOKS, as_text, buffered_text, members
 from data_modules.text.log import ReadLog
-from data_modules.text.settings import TextSettings
+from data_modules.text.settings import TableSettings
 from data_modules.text.sheets import Sheet, is_arrow, open_arrow, open_json_lines
 from data_modules.text.workbooks import open_workbook
 
-T = TypeVar("T")
 
-
-def read_file(
+def read_file[T](
     source: Source,
     name: str,
-    settings: TextSettings,
+    settings: TableSettings,
     log: ReadLog,
     from_sheet: Callable[[Sheet], Iterator[T]],
     from_text: Callable[[str, TextIO, bool], Iterator[T]],
@@ -40,14 +38,14 @@ def read_file(
 
 
 @contextmanager
-def open_text(name: str, file: IO[bytes], settings: TextSettings, log: ReadLog) -> Iterator[TextIO]:
+def open_text(name: str, file: IO[bytes], settings: TableSettings, log: ReadLog) -> Iterator[TextIO]:
     with as_text(name, file, settings.encoding) as text:
         log.apply("encoding")
         log.add_words(text.encoding, buffered_text(text))
         yield text
 
 
-def open_sheet(name: str, lines: Iterable[str], settings: TextSettings) -> Sheet | None:
+def open_sheet(name: str, lines: Iterable[str], settings: TableSettings) -> Sheet | None:
     """None, with nothing read, if the file's name doesn't mark a table."""
     if name.lower().endswith(DELIMITED):
         return open_csv(name, lines, name.lower().endswith(".tsv"), settings)

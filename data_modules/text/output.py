@@ -51,8 +51,12 @@ def _cells(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for column, value in row.items():
         if isinstance(value, dict):
             yield from _cells(value, f"{prefix}{column}.")
+        elif not isinstance(value, list):
+            yield prefix + column, value
+        elif value and isinstance(value[0], dict):
+            yield prefix + column, json.dumps(value, ensure_ascii=False, default=str)
         else:
-            yield prefix + column, " ".join(map(str, value)) if isinstance(value, list) else value
+            yield prefix + column, ("|" if column.endswith("labels") else " ").join(map(str, value))
 
 
 def _as_text(cell: Any) -> Any:

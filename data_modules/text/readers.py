@@ -5,27 +5,28 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from data_modules.errors import DataError
 from data_modules.remote import retrying
 from data_modules.sources import Source
-from data_modules.text import columns, conll
+from data_modules.text import columns, conll, lists
 from data_modules.text.delimited import open_csv
 from data_modules.text.files import CONLL, buffered_text, lines
-from data_modules.text.headers import SAMPLE_ROWS
+from data_modules.text.headers import SAMPLE_ROWS, USUAL_TEXTS
 from data_modules.text.log import ReadLog
 from data_modules.text.opening import open_sheet, read_file
-from data_modules.text.settings import TextSettings
-from data_modules.text.sheets import Sheet, open_arrow
+from data_modules.text.settings import CorpusSettings
+from data_modules.text.sheets import Rows, Sheet, open_arrow
 from data_modules.text.tokenizer import FASTTEXT_LABEL
 
 PIECE = 2**20  # characters
 DOCSTRINGS = "embedded://docstrings"
 
 
-def read_text(source: Source, settings: TextSettings, log: ReadLog | None = None) -> Iterator[str]:
+def read_text(source: Source, settings: CorpusSettings, log: ReadLog | None = None) -> Iterator[str]:
     """The text in pieces, which may end anywhere in a line."""
     return iter(_Reader(source, settings, log or ReadLog()))
 
@@ -33,7 +34,7 @@ def read_text(source: Source, settings: TextSettings, log: ReadLog | None = None
 @dataclass(frozen=True)
 class _Reader:
     source: Source
-    settings: TextSettings
+    settings: CorpusSettings
     log: ReadLog
 
     def __iter__(self) -> Iterator[str]:
@@ -61,6 +62,9 @@ class _Reader:
             yield from self._conll(name, text)
         elif any("\t" in line for line in first):
             yield from self._sheet(open_csv(name, lines(name, text), True, settings))
+        elif settings.separator:
+            self.log.add_file(name, "a list a line")
+            yield from (self._list(f"{name}, line {at}", line) for at, line in enumerate(lines(name, text), 1))
         elif FASTTEXT_LABEL.match(start) and not settings.legacy:
             self.log.add_file(name, "fastText's format, without its labels")
             yield from _lines(FASTTEXT_LABEL.sub("", line) for line in lines(name, text))
@@ -72,13 +76,42 @@ class _Reader:
     def _sheet(self, sheet: Sheet) -> Iterator[str]:
         if not sheet.columns:
             return
-        texts = columns.text_columns(sheet, self.settings.text_column)
-        for at, (number, row) in enumerate(sheet.rows(texts)):
-            if at == 0:
-                columns.log_choice(self.log, sheet, texts, None, row)
-            document = sheet.joined_text(number, row, texts)
-            if document:
+        texts, rows = self._columns(sheet)
+        first = list(islice(rows, SAMPLE_ROWS))
+        if first:
+            columns.log_choice(self.log, sheet, texts, [], first[0][1])
+        has_lists = len(texts) == 1 and self._holds_lists(first, texts[0])
+        for number, row in chain(first, rows):
+            if has_lists:
+                yield self._list(sheet.place(number), row.get(texts[0]))
+            elif document := sheet.joined_text(number, row, texts):
                 yield document.replace("\n", " ") + "\n"
+
+    def _columns(self, sheet: Sheet) -> tuple[list[str], Rows]:
+        """A column of lists is taken before a column of text that has no usual name, such as the customers'."""
+        wanted = self.settings.text_column
+        if wanted or self.settings.separator or columns.obvious(sheet.columns, USUAL_TEXTS):
+            texts = columns.text_columns(sheet, wanted)
+            return texts, sheet.rows(texts)
+        rows = sheet.rows(sheet.columns)
+        first = list(islice(rows, SAMPLE_ROWS))
+        listed = [column for column in sheet.columns if self._holds_lists(first, column)]
+        found = columns.obvious(listed, ("tokens", "words", "items"), or_only=True)
+        return [found] if found else columns.text_columns(sheet, None), chain(first, rows)
+
+    def _holds_lists(self, rows: list[tuple[int, dict[str, Any]]], column: str) -> bool:
+        settings = self.settings
+        if settings.legacy or settings.tokenizer != "auto":
+            return False
+        cells = [row[column] for _, row in rows if row.get(column)]
+        return bool(cells) and all(lists.as_list(cell, settings.separator) is not None for cell in cells)
+
+    def _list(self, place: str, cell: Any) -> str:
+        self.log.has_lists = True
+        items = lists.as_list(cell or [], self.settings.separator)
+        if items is None:
+            raise DataError(f"{place}: {str(cell)[:40]!r} is no list, as the cells above it are.")
+        return lists.as_line(place, items)
 
     def _conll(self, name: str, text: TextIO) -> Iterator[str]:
         for at, sentence in enumerate(conll.sentences(name, lines(name, text))):

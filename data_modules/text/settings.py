@@ -3,7 +3,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from data_modules.paths import check
 from data_modules.settings import DataSettings
@@ -18,30 +18,22 @@ def _is_number(column: str) -> bool:
     return column.strip().isdecimal() and len(column.strip()) < 4
 
 
-class TextSettings(DataSettings):
-    text_column: Annotated[str | None, "reading"] = None
-    """The column of text, by name or by number from 1, or several with commas; by default the obvious one."""
+def _joined(columns: Any) -> Any:
+    if isinstance(columns, str) and re.fullmatch(r"\[.+,.+\]", columns):  # a list on the command line
+        columns = [name.strip(" '\"") for name in columns[1:-1].split(",")]
+    return ",".join(map(str, columns)) if isinstance(columns, list | tuple) else columns
+
+
+Columns = Annotated[str | None, BeforeValidator(_joined)]  # with commas between them
+
+
+class TableSettings(DataSettings):
     header: Annotated[bool | None, "reading"] = None
     """Whether a table's first row names its columns; by default that is told from the rows."""
     sheet: Annotated[str | None, "reading"] = None
-    """The workbook's sheet; by default the only one with a column of text."""
+    """The workbook's sheet; by default the only one with such data."""
     encoding: Annotated[str | None, "reading"] = None
     """The files' encoding; by default detected from each one's start."""
-    tokenizer: Literal["auto", "words", "segmented", "spaces"] = "auto"
-    """words splits raw text; segmented keeps spaced words of Chinese or Thai; auto picks one; spaces only splits."""
-    legacy: bool = False
-    """Read text by the rules of Tercet 0.1, as the runs that it trained do."""
-
-    @classmethod
-    def of_record(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {"legacy": True} | super().of_record(values)  # every later record has the setting
-
-    @field_validator("text_column", mode="before")
-    @classmethod
-    def _join_columns(cls, columns: Any) -> Any:
-        if isinstance(columns, str) and re.fullmatch(r"\[.+,.+\]", columns):  # a list on the command line
-            columns = [name.strip(" '\"") for name in columns[1:-1].split(",")]
-        return ",".join(map(str, columns)) if isinstance(columns, list | tuple) else columns
 
     @property
     def given(self) -> list[str]:
@@ -50,8 +42,8 @@ class TextSettings(DataSettings):
 
     @property
     def wanted_columns(self) -> list[str]:
-        """Names or numbers. A name may itself hold a comma."""
-        return [self.text_column, *self.text_column.split(",")] if self.text_column else []
+        """Names or numbers."""
+        raise NotImplementedError
 
     @property
     def column_names(self) -> list[str]:
@@ -72,9 +64,27 @@ class TextSettings(DataSettings):
             raise ValueError("no such encoding; the usual ones are utf-8, utf-16 and cp1252") from None
 
 
+class TextSettings(TableSettings):
+    text_column: Annotated[Columns, "reading"] = None
+    """The column of text, by name or by number from 1, or several with commas; by default the obvious one."""
+    tokenizer: Literal["auto", "words", "segmented", "spaces"] = "auto"
+    """words splits raw text; segmented keeps spaced words of Chinese or Thai; auto picks one; spaces only splits."""
+    legacy: bool = False
+    """Read text by the rules of Tercet 0.1, as the runs that it trained do."""
+
+    @classmethod
+    def of_record(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {"legacy": True} | super().of_record(values)  # every later record has the setting
+
+    @property
+    def wanted_columns(self) -> list[str]:
+        """A name may itself hold a comma."""
+        return [self.text_column, *self.text_column.split(",")] if self.text_column else []
+
+
 class CorpusSettings(TextSettings):
     unit = "words"
-    shape_names = ("words", "counts", "subsample")
+    shape_names = ("words", "counts", "subsample", "splitting")
     smallest_share = ROW
 
     kind: Literal["corpus"] = "corpus"
@@ -87,8 +97,10 @@ class CorpusSettings(TextSettings):
     """Rarer words are left out."""
     max_vocabulary: int | None = Field(None, ge=2)
     """Keep only this many of the commonest words."""
-    subsample: float = Field(1e-4, ge=0, lt=1)
-    """Words with a larger share of the corpus are dropped at random; 0 keeps all."""
+    subsample: float | None = Field(None, ge=0, lt=1)
+    """Words with a larger share are dropped at random; 0 keeps all. By default 0.0001, or more for few ids."""
+    separator: str | None = Field(None, min_length=1)
+    """Read each text as a list of ids with this between them, such as a comma."""
     phrases: bool = False
     """Join neighbours that belong together, as in new_york."""
     phrase_threshold: float = Field(0.5, gt=0, lt=1)
@@ -106,9 +118,11 @@ class CorpusSettings(TextSettings):
         return address
 
     @model_validator(mode="after")
-    def _has_the_cache_it_needs(self) -> Self:
+    def _parts_fit(self) -> Self:
         if self.phrases and not self.cache:
             raise ValueError("data.phrases needs the cache: leave data.cache=true")
+        if self.separator and self.tokenizer != "auto":
+            raise ValueError("data.separator reads ids as they are: leave data.tokenizer out")
         if self.holdout and not self.cache:
             raise ValueError("a hold-out needs the cache: leave data.cache=true, or set data.holdout=0")
         return self

@@ -4,10 +4,12 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
+from typing import Any, Literal
 
 import regex
 
-from data_modules.text.settings import Splitting
+from data_modules.text import lists
+from data_modules.text.settings import CorpusSettings, Splitting
 
 # Scripts that put no spaces between words give one token a character; data.phrases can join them again.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -22,8 +24,8 @@ FASTTEXT_LABEL = regex.compile(r"(?<!\S)__label__(\S+)")
 MARKERS = ("<e1>", "</e1>", "<e2>", "</e2>")  # around the two entities of a relation
 _MARKER = regex.compile("(</?e[12]>)")
 # As in the Penn Treebank, and so in GloVe and in most tagged English: do n't, it 's.
-_CLITIC = regex.compile(r"(?i)(?<=\w)(?=(?:n't|'s|'m|'d|'re|'ve|'ll)\b)")
-_TYPOGRAPHY = str.maketrans({"\u2019": "'", "\u00ad": None, "\ufeff": None})  # apostrophe, soft hyphen, byte-order mark
+CLITIC = regex.compile(r"(?i)(?<=\w)(?=(?:n't|'s|'m|'d|'re|'ve|'ll)\b)")
+TYPOGRAPHY = str.maketrans({"\u2019": "'", "\u00ad": None, "\ufeff": None})  # apostrophe, soft hyphen, byte-order mark
 
 
 _UNSPACED_LETTER = rf"[{_UNSPACED}\p{{Katakana}}\p{{Tibetan}}\u30fc]"
@@ -48,19 +50,27 @@ def _word_pattern(mode: str) -> regex.Pattern[str]:
 
 
 @cache
-def _sentence_pattern(mode: str) -> regex.Pattern[str]:
+def sentence_pattern(mode: str) -> regex.Pattern[str]:
     return regex.compile(rf"(?i:^'(?:s|m|d|re|ve|ll)\b)|{_WORDS[mode]}|\.{{2,}}|-{{2,}}|\X", regex.VERSION1)
 
 
 @dataclass(frozen=True)
 class Tokenizer:
-    mode: Splitting = "words"
+    mode: Splitting | Literal["lists"] = "words"
     lowercase: bool = True
     legacy: bool = False
+
+    @classmethod
+    def of(cls, mode: Any, settings: CorpusSettings) -> "Tokenizer":
+        """`mode` is the one that the corpus turned out to need."""
+        is_raw = mode in ("words", "segmented")
+        return cls(mode, is_raw if settings.lowercase is None else settings.lowercase, settings.legacy)
 
     def __call__(self, text: str) -> list[str]:
         if self.lowercase:
             text = text.lower()
+        if self.mode == "lists":
+            return lists.ids_in(text)
         if not text.isascii():
             text = _normalised(text, self.mode)
             if self.lowercase and not self.legacy:
@@ -71,7 +81,7 @@ class Tokenizer:
 
 
 def _normalised(text: str, mode: str) -> str:
-    return unicodedata.normalize("NFC", text if mode == "spaces" else text.translate(_TYPOGRAPHY))
+    return unicodedata.normalize("NFC", text if mode == "spaces" else text.translate(TYPOGRAPHY))
 
 
 def sentence_tokens(text: str, mode: Splitting = "words") -> list[str]:
@@ -85,7 +95,7 @@ def _split(piece: str, mode: str) -> tuple[str, ...]:
         if part in MARKERS or mode == "spaces":
             tokens.append(part)
         else:
-            tokens += [token for word in _CLITIC.split(part) for token in _sentence_pattern(mode).findall(word)]
+            tokens += [token for word in CLITIC.split(part) for token in sentence_pattern(mode).findall(word)]
     if mode == "segmented":  # Khmer and Thai writers put a space of no width between words
         tokens = [token for token in tokens if token != "\u200b"]
     return tuple(filter(None, tokens))

@@ -19,6 +19,7 @@ Vectors = tuple[list[str], np.ndarray]
 _HEADER = re.compile(r"\s*(\d+) (\d+)\s*")
 _ENDS_IN_A_NUMBER = re.compile(r".* -?\d+\.\d+(e[-+]?\d+)?")
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_SPACE = re.compile(r"[\0\s]", re.ASCII)
 _PIECE = 2**22  # bytes
 
 
@@ -27,7 +28,12 @@ def write(file: BinaryIO, words: Sequence[str], vectors: np.ndarray, binary: boo
     file.write(f"{count} {dim}\n".encode())
     rows = (vector.astype("<f4").tobytes() for vector in vectors) if binary else _spelt(vectors)
     for word, numbers in zip(words, rows, strict=True):
-        file.write(b"%s %s\n" % (word.encode(), numbers))
+        file.write(b"%s %s\n" % (as_one_word(word).encode(), numbers))
+
+
+def as_one_word(word: str) -> str:
+    """In these formats a space ends a word, and an id may hold one."""
+    return _SPACE.sub("_", word)
 
 
 def _spelt(vectors: np.ndarray) -> Iterator[bytes]:

@@ -9,11 +9,11 @@ from typing import IO, Any
 
 from data_modules.errors import DataError, reading, suggest
 from data_modules.text.headers import SAMPLE_ROWS, Header, find_header
-from data_modules.text.settings import TextSettings
+from data_modules.text.settings import TableSettings
 from data_modules.text.sheets import Sheet, tabulate
 
 
-def open_workbook(name: str, file: IO[bytes], settings: TextSettings) -> Sheet:
+def open_workbook(name: str, file: IO[bytes], settings: TableSettings) -> Sheet:
     """The sheet in `data.sheet`, or the only one that is filled, or the only one whose header names the columns."""
     from python_calamine import CalamineWorkbook
 
@@ -22,7 +22,8 @@ def open_workbook(name: str, file: IO[bytes], settings: TextSettings) -> Sheet:
         if settings.sheet and settings.sheet not in book.sheet_names:
             hint = suggest(settings.sheet, book.sheet_names)
             raise DataError(f"{name} has no sheet {settings.sheet}, only {', '.join(book.sheet_names)}.{hint}")
-        pages = [book.get_sheet_by_name(title) for title in ([settings.sheet] if settings.sheet else book.sheet_names)]
+        titles = [settings.sheet] if settings.sheet else book.sheet_names
+        pages = [book.get_sheet_by_name(title, load_merged_cells=False) for title in titles]
     samples = {page: list(islice(_rows(page), SAMPLE_ROWS)) for page in pages if page.height}
     headers = {page: find_header(sample, settings) for page, sample in samples.items()}
     best = max((header.score for header in headers.values()), default=0)

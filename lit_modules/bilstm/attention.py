@@ -46,14 +46,18 @@ def overlap(a: Tensor) -> Tensor:
 
 
 class PositionAttention(nn.Module):
-    """A = softmax(H Wq (H Wk)^T / sqrt d), and each position reads its row of A H."""
+    """A = softmax(H Wq (H Wk)^T / sqrt d), and each position reads its row of A H: if `causal`, of no later one."""
 
-    def __init__(self, states: int, dim: int) -> None:
+    def __init__(self, states: int, dim: int, causal: bool = False) -> None:
         super().__init__()
+        self.causal = causal
         self.wq = nn.Linear(states, dim, bias=False)
         self.wk = nn.Linear(states, dim, bias=False)
         self.width = states
 
     def forward(self, h: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-        a = _weights(self.wq(h) @ self.wk(h).mT / self.wq.out_features**0.5, real)
+        scores = self.wq(h) @ self.wk(h).mT / self.wq.out_features**0.5
+        if self.causal:
+            scores = scores + scores.new_full(scores.shape[1:], -torch.inf).triu(1)
+        a = _weights(scores, real)
         return a @ h, a

@@ -9,9 +9,10 @@ from zlib import crc32
 import numpy as np
 
 PADDING, UNKNOWN, E1, E1_END, E2, E2_END = range(6)
-_RESERVED = ("\0padding", "\0unknown", "<e1>", "</e1>", "<e2>", "</e2>")
-RESERVED = len(_RESERVED)
+MARKS = ("\0padding", "\0unknown", "<e1>", "</e1>", "<e2>", "</e2>")
+RESERVED = len(MARKS)
 AFFIX_ROWS = 2**13
+STEM = 4  # the place, in a description, of the first five letters
 
 
 class Lexicon:
@@ -28,8 +29,10 @@ class Lexicon:
         pretrained: Sequence[str],
         frozen: bool,
         one_dot: bool = False,  # whether the dotted capital I is lowered to a plain i, which Tercet 0.1 didn't do
+        inherited: Sequence[str] = (),  # words that have a row whatever their counts
     ) -> None:
         self._lower = _lower_with_one_dot if one_dot else str.lower
+        self.pretrained = pretrained
         self._sources: dict[str, int] = {}  # each word's place among the pretrained
         for spell in (str, self._lower):
             for place, word in enumerate(pretrained):
@@ -38,7 +41,8 @@ class Lexicon:
         for word, count in counts.items():
             totals[word if word in self._sources else self._lower(word)] += count
         common = [word for word, count in totals.most_common(most) if count >= min_count]
-        learnt = dict.fromkeys([*_RESERVED, *(word for word in common if not (frozen and word in self._sources))])
+        common += inherited
+        learnt = dict.fromkeys([*MARKS, *(word for word in common if not (frozen and word in self._sources))])
         self.learnt = len(learnt)
         self.rows = {word: row for row, word in enumerate(learnt)}
 

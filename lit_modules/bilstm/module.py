@@ -1,41 +1,47 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import cached_property
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from lit_modules.averaging import EMA, AveragedModel
 from lit_modules.base import load_weights
-from lit_modules.bilstm.attention import StructuredAttention, overlap
-from lit_modules.bilstm.lexicon import PADDING, UNKNOWN, Lexicon
-from lit_modules.bilstm.networks import Dropout, Network
-from lit_modules.bilstm.prediction import Prediction, Predictor, Text, Trained
-from lit_modules.bilstm.scores import Examples, Report, examine
+from lit_modules.bilstm import inheritance
+from lit_modules.bilstm.calibration import Calibration
+from lit_modules.bilstm.design import Design
+from lit_modules.bilstm.learning import Learner
+from lit_modules.bilstm.lexicon import MARKS
+from lit_modules.bilstm.linear import LinearPath, mixed
+from lit_modules.bilstm.networks import Network
+from lit_modules.bilstm.prediction import Prediction, Text
+from lit_modules.bilstm.scores import Examples, Report, examine, final_metrics, flags
 from lit_modules.bilstm.settings import BiLSTMSettings
-from lit_modules.capture import Metrics, Segments
-from lit_modules.seeds import seed_for, seeded_globally
-from lit_modules.settings import MismatchError
+from lit_modules.bilstm.spelling import Spelling, centre_of, scaled, spelt
+from lit_modules.bilstm.tags import allowed_moves, as_bioes
+from lit_modules.bilstm.terms import hashes_of
+from lit_modules.bilstm.trained import Members, Scorer, Trained
+from lit_modules.seeds import seeded_globally
+from lit_modules.subwords import Grams
 
 DEFAULTS = BiLSTMSettings()
-VECTOR_SPREAD = 0.6  # the root mean square of a pretrained vector's entries, once scaled: about GloVe's own
+CALIBRATION_TEXTS = 20_000
+CALIBRATION_ANSWERS = 2**21  # texts x classes
+SCHEME_SAMPLE = 20_000, 1_000_000  # the most sentences and tokens from which a scheme of spans is told
 
 
-class BiLSTM(AveragedModel):
+class BiLSTM(Learner):
     """A classifier or tagger of texts. `BiLSTMSettings` explains the options, and the rest is the data's `shape`.
 
-    A batch is word numbers, B x T, which count `words` from 1 and pad with 0; and classes, B x 1 or, padded with -1,
-    B x T. `pretrained` is words and their vectors. Three copies of the network are held: the one that is trained, its
-    running average, and the average that scored best on validation data, which makes all predictions.
+    A batch is word numbers, B x T, which count `words` from 1 and pad with 0, and answers as `LabelledDataModule`
+    gives them. `pretrained` is words and their vectors. Training holds three copies of the network: the one that is
+    trained, its running average, and the average that scored best on validation data, which makes all predictions.
     """
 
     unit = "sentences"
-    settings: BiLSTMSettings
-    pretrained: Tensor
+    copies_in_final_state = ("network", "averaged", "kept")
 
     def __init__(
         self,
@@ -50,8 +56,15 @@ class BiLSTM(AveragedModel):
         max_vocabulary: int = 50_000,
         seed: int = 0,
         pretrained: tuple[list[str], np.ndarray] | None = None,
+        grams: Grams | None = None,  # the pretrained vectors' subwords
         pretrained_words: Sequence[str] | str = (),  # where the vectors themselves are to come from a checkpoint
         one_dot: bool = False,  # see `Lexicon`
+        paired: bool = False,
+        value_scale: Sequence[float] = (0, 1),
+        inherited_words: str = "[]",  # these four come from a checkpoint: see `Design`
+        inherited_classes: Sequence[str] = (),
+        terms: int = 1,
+        gram_sizes: Sequence[int] = (),
         *,
         encoder: Literal["softmax", "mlp", "rnn", "lstm", "bilstm"] = DEFAULTS.encoder,
         hidden: int = DEFAULTS.hidden,
@@ -65,10 +78,14 @@ class BiLSTM(AveragedModel):
         max_pool: bool = DEFAULTS.max_pool,
         entity_states: bool = DEFAULTS.entity_states,
         position_dim: int = DEFAULTS.position_dim,
+        crf: bool | Literal["spans"] = DEFAULTS.crf,
+        linear: bool = DEFAULTS.linear,
+        calibrate: bool = DEFAULTS.calibrate,
         vectors: str | None = DEFAULTS.vectors,
         freeze: bool = DEFAULTS.freeze,
         dim: int = DEFAULTS.dim,
         character_dim: int | None = DEFAULTS.character_dim,
+        excerpt: int | None = DEFAULTS.excerpt,
         word_dropout: float = DEFAULTS.word_dropout,
         input_dropout: float = DEFAULTS.input_dropout,
         state_dropout: float = DEFAULTS.state_dropout,
@@ -76,30 +93,30 @@ class BiLSTM(AveragedModel):
         adversarial: float | None = DEFAULTS.adversarial,
         label_smoothing: float = DEFAULTS.label_smoothing,
         class_weights: Literal["none", "sqrt", "balanced"] = DEFAULTS.class_weights,
-        optimizer: Literal["adam", "adadelta"] = DEFAULTS.optimizer,
+        optimizer: Literal["adam", "row_adam", "adadelta"] = DEFAULTS.optimizer,
         lr: float | None = DEFAULTS.lr,
         weight_decay: float = DEFAULTS.weight_decay,
         average_decay: float = DEFAULTS.average_decay,
         patience: int = DEFAULTS.patience,
     ) -> None:
         super().__init__()
+        self.words = json.loads(words) if isinstance(words, str) else words
         if pretrained:
+            centre = centre_of(pretrained[1])
+            if grams:
+                pretrained = _with_spelt_words(*pretrained, grams, self.words)
+                gram_sizes = Spelling.sizes_of(grams)
             pretrained_words = pretrained[0]
             dim = pretrained[1].shape[1]
-        self.settings = BiLSTMSettings.among(locals()).settled(pretrained is not None)
+        self._given = BiLSTMSettings.among(locals())
         self.seed = seed
         self.task = task
-        self.classes = classes
-        if reason := self.settings.refuses({"task": task}):
+        if reason := self._given.refuses({"task": task, "paired": paired}):
             raise ValueError(reason)
-        # JSON strings and a tensor load far faster than long lists.
-        self.words = json.loads(words) if isinstance(words, str) else words
-        known = json.loads(pretrained_words) if isinstance(pretrained_words, str) else pretrained_words
-        counts = torch.as_tensor(counts)
         data = {
             "words": json.dumps(self.words),
-            "counts": counts,
-            "pretrained_words": json.dumps(known),
+            "counts": torch.as_tensor(counts),
+            "pretrained_words": pretrained_words if isinstance(pretrained_words, str) else json.dumps(pretrained_words),
             "classes": classes,
             "class_counts": class_counts,
             "examples": examples,
@@ -108,169 +125,205 @@ class BiLSTM(AveragedModel):
             "max_vocabulary": max_vocabulary,
             "round_steps": round_steps,
             "one_dot": one_dot,
+            "paired": paired,
+            "value_scale": list(value_scale),
+            "inherited_words": inherited_words,
+            "inherited_classes": list(inherited_classes),
+            "terms": terms,
+            "gram_sizes": list(gram_sizes),
             "seed": int(seed),
         }
-        self.save_hyperparameters(data | self.settings.model_dump(), logger=False)
-
-        counted = dict(zip(self.words, counts.tolist(), strict=True))
-        self.lexicon = Lexicon(counted, min_count, max_vocabulary, known, self.settings.freeze, one_dot)
-        with seeded_globally(seed, "weights"):
-            self.network = Network(self.settings, self.lexicon.learnt, len(classes), task == "tag")
-        self.register_buffer("pretrained", torch.empty(len(known), self.settings.dim))
+        self.save_hyperparameters(data | self._given.settled(pretrained is not None).model_dump(), logger=False)
+        self._build()
         if pretrained:
-            self._take_vectors(pretrained[1])
-        self.hold_averages(deepcopy(self.network), no_score=[-1, 0])
+            self._take_vectors(scaled(pretrained[1], centre))
+        if self.spelling and grams:
+            self.spelling.take(grams, centre)
+        self._earlier: Trained | None = None  # the model that this one updates, until the linear path is fitted
         self.reports: dict[str, Report] = {}  # of the latest `score`, by split
 
-    def forward(self, words: Tensor) -> Tensor:
-        """Word numbers, B x T, to the logits of the chosen weights: B x 1 x classes or, in tagging, B x T x classes."""
-        features = self._word_features.to(words.device)[words]
-        x = self._chosen.embed(features, self.pretrained, Dropout())
-        logits, _ = self._chosen(x, features[..., 0], Dropout())
-        return logits
+    def _build(self) -> None:
+        """From the hyperparameters, which another model's weights or a checkpoint may add to."""
+        self.design = design = Design.of(self.hparams)
+        self.settings = design.settings
+        self.classes = design.all_classes
+        self.lexicon = design.lexicon
+        with seeded_globally(self.seed, "weights"):
+            self.network = design.network()
+        self.register_buffer("pretrained", torch.empty(len(self.lexicon.pretrained), self.settings.dim))
+        self.hold_averages(deepcopy(self.network), no_score=[-1, 0])
+        self.linear = design.linear()
+        self.spelling = design.spelling()
+        self.calibration = design.calibration()
+        self.baseline = design.baseline()
+        vars(self).pop("word_features", None)
 
-    @cached_property
-    def _word_features(self) -> Tensor:
-        return torch.from_numpy(self.lexicon.describe(self.words))
+    def _take_vectors(self, vectors: Tensor) -> None:
+        self.pretrained = vectors
+        rows, places = self.lexicon.sources()
+        for network in (self.network, self.averaged, self.kept):
+            network.words.data[rows] = vectors[places]
+
+    def forward(self, words: Tensor) -> Tensor:
+        """Word numbers, B x T, to the chosen network's logits: B x 1 x classes or, in tagging, B x T x classes."""
+        return Scorer(self.chosen, self.pretrained)(self.word_features.to(words.device)[words])
 
     def start_from(self, checkpoint: Mapping[str, Any]) -> None:
-        """From the weights that the other model predicts with. Words and classes are matched by name."""
-        other = Trained.of(checkpoint["hyper_parameters"], checkpoint["state_dict"], "cpu")
-        if other.network.settings.dim != self.settings.dim:
-            raise MismatchError(f"a word has {other.network.settings.dim} numbers there and {self.settings.dim} here")
-        state = other.network.state_dict()
-
-        rows = torch.tensor([other.lexicon.row(word) for word in self.lexicon.rows])
-        known = rows != UNKNOWN
-        known[UNKNOWN] = True
-        vectors = torch.cat([state["words"], other.pretrained])
-        state["words"] = vectors[rows].where(known[:, None], self.network.words.data)
-
-        shared = [name for name in self.classes if name in other.classes]
-        for name, own in self.network.output.state_dict(prefix="output.").items():
-            if own.shape[1:] == state[name].shape[1:]:  # and otherwise `load_weights` names the difference
-                theirs = state[name][[other.classes.index(each) for each in shared]]
-                state[name] = own.clone()
-                state[name][[self.classes.index(each) for each in shared]] = theirs
+        """From the weights that the other model predicts with. It keeps that one's words, vectors and classes."""
+        earlier = Trained.of(checkpoint, "cpu")
+        source = self if len(self.pretrained) else earlier.scorer
+        vectors, spelling = source.pretrained.clone(), source.spelling
+        self.hparams.update(inheritance.hyperparameters(self.design, self._given, earlier.design))
+        self._build()
+        if len(vectors):
+            self._take_vectors(vectors)
+            self.spelling = spelling
+        state = inheritance.weights(self.design, self.network, earlier)
         for network in (self.network, self.averaged, self.kept):
             load_weights(network, state)
+        if inheritance.is_update(self.design, earlier.design):
+            self._earlier = earlier
 
-    def _take_vectors(self, vectors: np.ndarray) -> None:
-        """Centred and brought to one length, so that vectors from anywhere suit the same settings."""
-        self.pretrained.numpy()[:] = vectors
-        self.pretrained -= self.pretrained[:20_000].mean(0)
-        self.pretrained *= (
-            VECTOR_SPREAD * self.settings.dim**0.5 / self.pretrained.norm(dim=1, keepdim=True).clamp(min=1e-9)
-        )
-        rows, places = self.lexicon.sources()
-        self.network.words.data[rows] = self.pretrained[places]
+    # Checkpoints
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        settings = self.settings
-        weights = self.network.parameters()
-        options: dict[str, Any] = {"weight_decay": settings.weight_decay, "capturable": self.device.type == "cuda"}
-        if settings.optimizer == "adadelta":
-            return torch.optim.Adadelta(weights, settings.lr or 1, foreach=True, **options)
-        return torch.optim.AdamW(weights, settings.lr or 2e-3, fused=True, **options)
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        saved = checkpoint["hyper_parameters"]
+        found = {name: saved[name] for name in inheritance.FOUND_LATE if name in saved}
+        if any(value != self.hparams[name] for name, value in found.items()):
+            self.hparams.update(found)
+            self._build()
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        self._features = self._word_features.to(self.device)
-        self._targets = self._target_table().to(self.device)
-        self._noise = torch.Generator(self.device)
-        self._learn = self.runner(self.learn, self._noise)
-        self._ema = EMA(self.averaged, self.network, self.settings.average_decay)
+    def last_weights(self) -> dict[str, Tensor]:
+        state = super().last_weights()
+        return {name: tensor for name, tensor in state.items() if not name.startswith(("calibration.", "baseline."))}
 
-    def on_train_end(self) -> None:
-        del self._learn, self._noise  # frees the graphs' memory
+    def constant_state(self) -> list[str]:
+        return [name for name in self.state_dict() if name == "pretrained" or name.startswith(("linear.", "spelling."))]
 
-    def train_on(self, batch: Sequence[Tensor]) -> Metrics:
-        self._noise.manual_seed(seed_for(self.seed, "dropout", self.global_step, self.global_rank))
-        metrics = self._learn(*batch)
-        self._ema.update(self.global_step)
-        return metrics
+    # What is fitted in one go, before the first step
 
-    def learn(self, words: Tensor, labels: Tensor) -> Segments:
-        """One step of descent."""
-        features = self._features[words]
-        targets = self._targets[labels]
-        drop = Dropout(self._noise)
-        rows = features[..., 0]
-        embedded = self.network.embed(features, self.pretrained, drop)
-        x = embedded.detach().requires_grad_()
-        loss = self._loss(x, rows, targets, drop)
-        loss.backward()
-        if share := self.settings.adversarial:
-            self._loss(x + share * self._worst_shift(x, rows), rows, targets, drop).backward()
-        embedded.backward(x.grad)
-        yield from self.descend(self.trainer.optimizers[0], len(words))
-        return {"train/loss": loss.detach()}
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        if self.linear and not self.linear.texts:
+            self.linear = self._fitted_linear_path().to(self.device)
+            self.hparams["terms"] = len(self.linear.keys)
+        if self.network.crf and self.design.marks_spans and not self.global_step:
+            sentences = (tags for _, tags in self._sample(*SCHEME_SAMPLE))
+            allowed = torch.from_numpy(allowed_moves(as_bioes(self.classes), sentences))
+            for network in (self.network, self.averaged, self.kept):
+                network.crf.allowed.copy_(allowed)  # type: ignore[union-attr]
+        self._earlier = None
 
-    @torch.no_grad()
-    def _worst_shift(self, x: Tensor, rows: Tensor) -> Tensor:
-        """Miyato, Dai and Goodfellow 2017: along the gradient, as long as each text's vectors."""
-        assert x.grad is not None
-        length, steepness = (each.norm(dim=(1, 2), keepdim=True) for each in (x * (rows != PADDING)[..., None], x.grad))
-        return length * x.grad / steepness.clamp(min=1e-20)
+    def _sample(self, most_texts: int, most_tokens: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not hasattr(data, "sample"):
+            raise ValueError("linear and crf read the training texts first: give the Trainer a LabelledDataModule")
+        return data.sample(most_texts, most_tokens)
 
-    def _loss(self, x: Tensor, rows: Tensor, targets: Tensor, drop: Dropout) -> Tensor:
-        logits, attention = self.network(x, rows, drop)
-        losses = -(targets * logits.float().log_softmax(-1)).sum((1, 2))
-        if isinstance(self.network.attention, StructuredAttention):
-            losses = losses + self.settings.penalty * overlap(attention)
-        return losses.mean()
+    def _fitted_linear_path(self) -> LinearPath:
+        from lit_modules.bilstm import linear_fitting
 
-    def _target_table(self) -> Tensor:
-        """Each class's smoothed and weighted target, then padding's. A text's targets sum to 1 on average."""
-        counts = torch.tensor(self.hparams["class_counts"]).float()
-        smoothing = self.settings.label_smoothing
-        weights = counts ** -{"none": 0, "sqrt": 0.5, "balanced": 1}[self.settings.class_weights]
-        # Batches hold texts of like length, so a mean over a batch's own tokens would favour those of short texts.
-        weights *= self.hparams["examples"] / (weights * counts).sum()
-        smoothed = (1 - smoothing) * torch.eye(len(counts)) + smoothing / len(counts)
-        return functional.pad(weights[:, None] * smoothed, (0, 0, 0, 1))
+        texts, answers = zip(*self._sample(*linear_fitting.sample_size(len(self.classes))), strict=True)
+        if self.task != "regress":
+            answers = tuple([self.classes[number] for number in each] for each in answers)
+        targets, importance = self._targets(answers)
+        exclusive = self.task in ("classify", "relations")
+        path = linear_fitting.fit(texts, hashes_of(self.words), targets, importance, exclusive)
+        if not self._earlier or not self._earlier.scorer.linear:
+            return path
+        columns = [self.classes.index(name) for name in self._earlier.classes]
+        return mixed(path, self._earlier.scorer.linear, columns, len(self.design.classes))
 
-    @property
-    def converged(self) -> bool:
-        return 0 < self.settings.patience * self.hparams["round_steps"] <= self.waited
+    def _targets(self, answers: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+        """From each text's list of labels: texts x classes of flags or standardised values, and the texts' weights."""
+        importance = np.ones(len(answers))
+        if self.task == "regress":
+            mean, spread = self.design.value_scale
+            return (np.array(answers, float) - mean) / spread, importance
+        targets = flags(answers, self.classes)
+        if self.task != "multilabel" and self.settings.class_weights != "none":
+            importance = targets[:, : len(self.design.classes)] @ self.new_objective().weights.numpy()
+        return targets, importance
+
+    # Scores and answers
 
     def as_split(self, batches: list[Any]) -> Examples:
         return [example for batch in batches for example in getattr(batch, "examples", None) or self._spelt(*batch)]
 
-    def _spelt(self, words: Tensor, labels: Tensor) -> Examples:
-        """A batch's numbers as tokens and class names."""
-        for numbers, classes in zip(words.tolist(), labels.reshape(len(words), -1).tolist(), strict=True):
+    def _spelt(self, words: Tensor, answers: Tensor) -> Examples:
+        """A batch's numbers as tokens and labels."""
+        for numbers, answer in zip(words.tolist(), answers.reshape(len(words), -1).tolist(), strict=True):
             tokens = [self.words[number - 1] for number in numbers if number]
-            names = [self.classes[number] for number in classes if number >= 0]
-            yield tokens, names if self.task == "tag" else names[0]
+            if self.task == "regress":
+                yield tokens, str(answer[0])
+            elif self.task == "multilabel":
+                yield tokens, [name for name, flag in zip(self.classes, answer, strict=False) if flag]
+            else:
+                yield tokens, [self.classes[number] for number in answer if number >= 0]
 
     def validate(self, validation: Mapping[str, Examples]) -> dict[str, float]:
-        report = self._examine(validation["val"], self.averaged)
-        self.keep_if_best(report.merit)
+        examples = validation["val"]
+        calibration = self._calibrated(self.design.calibration(), self.averaged, examples)
+        report = self._examine(examples, self.averaged, calibration)
+        if self.keep_if_best(report.merit):
+            baseline = self._calibrated(self.design.baseline(), None, examples)
+            for own, fitted in ((self.calibration, calibration), (self.baseline, baseline)):
+                if own and fitted:
+                    own.load_state_dict(fitted.state_dict())
         self.waited = self.global_step - self.best_step
         return report.metrics("val", each_class=False)
 
+    def _calibrated(self, prior: Calibration | None, network: Network | None, examples: Examples) -> Calibration | None:
+        if prior is None or (self.task == "tag" and not self.design.marks_spans):
+            return prior and prior.to(self.device)
+        first = list(islice(examples, min(CALIBRATION_TEXTS, CALIBRATION_ANSWERS // len(self.classes))))
+        texts = [tokens for tokens, _ in first]
+        answers = [[labels] if isinstance(labels, str) else labels for _, labels in first]
+        if self.task == "tag":
+            predictor = self._predictor(network, None, self.ranks_share_scoring)
+            numbers = {name: number for number, name in enumerate(self.classes)}
+            gold = [np.array([numbers.get(tag, -1) for tag in tags]) for tags in answers]
+            prior.fit_spans(predictor.decision, [each.probabilities for each in predictor.predict(texts)], gold)
+        else:
+            scorer = Scorer(network, self.pretrained, self.linear, prior, self.spelling)
+            logits = [
+                each.probabilities for each in Members(self.design, scorer, self.ranks_share_scoring).predict(texts)
+            ]
+            prior.fit(self.task, np.reshape(logits, (len(texts), -1, len(self.classes))), *self._targets(answers))
+        return prior.to(self.device)
+
     def score(self, benchmarks: Mapping[str, Examples]) -> dict[str, float]:
-        self.reports = {split: self._examine(examples, self._chosen) for split, examples in benchmarks.items()}
-        metrics = self.best_step_metric()
-        for at, (split, report) in enumerate(reversed(self.reports.items())):
-            metrics |= report.metrics(split, each_class=at == 0)
-        return metrics
+        self.reports = {split: self._examine(each, self.chosen, self.calibration) for split, each in benchmarks.items()}
+        simple = {
+            split: self._examine(each, None, self.baseline) for split, each in benchmarks.items() if self.baseline
+        }
+        return self.best_step_metric() | final_metrics(self.reports, "tfidf", simple)
+
+    @property
+    def trained(self) -> Trained:
+        """What predicts, with the chosen weights."""
+        return self._predictor(self.chosen, self.calibration)
 
     def predict(self, texts: Iterable[Text], with_attention: bool = False) -> Iterator[Prediction]:
         """For each list of tokens, in order."""
-        return self._predictor(self._chosen, with_attention).each(texts)
+        return self.trained.predict(texts, with_attention)
 
     def require_finite_answers(self) -> None:
         list(self.predict([self.words[start : start + 20] for start in range(0, 1000, 20)]))
 
-    @property
-    def _chosen(self) -> Network:
-        return self.kept if self.best_step else self.averaged
+    def _predictor(self, network: Network | None, calibration: Calibration | None, shared: bool = False) -> Trained:
+        return Trained(self.design, Scorer(network, self.pretrained, self.linear, calibration, self.spelling), shared)
 
-    def _predictor(self, network: Network, with_attention: bool = False, shared: bool = False) -> Predictor:
-        return Predictor(self.lexicon, network, self.pretrained, with_attention, shared)
+    def _examine(self, examples: Examples, network: Network | None, calibration: Calibration | None) -> Report:
+        predictor = self._predictor(network, calibration, self.ranks_share_scoring)
+        return examine(examples, predictor.predict, predictor.decision)
 
-    def _examine(self, examples: Examples, network: Network) -> Report:
-        predictor = self._predictor(network, shared=self.ranks_share_scoring)
-        return examine(examples, predictor.each, self.classes, self.task)
+
+def _with_spelt_words(
+    known: list[str], vectors: np.ndarray, grams: Grams, words: Sequence[str]
+) -> tuple[list[str], np.ndarray]:
+    """The pretrained words and vectors, then those of the training data's other `words`."""
+    others = sorted({word.lower() for word in set(words).difference(known, MARKS)}.difference(known))
+    places, more = spelt(grams, others)
+    return [*known, *(others[place] for place in places)], np.concatenate([vectors, more])

@@ -17,11 +17,14 @@ class Recurrence(nn.Module):
         directions = 2 if kind == "bilstm" else 1
         self.cells = nn.ModuleList(cell(inputs, hidden, batch_first=True) for _ in range(directions))
         self.peepholes = nn.Parameter(torch.zeros(3, directions, 1, hidden)) if peepholes else None
+        self._is_plain_lstm = kind != "rnn" and not peepholes
 
     def forward(self, x: Tensor, lengths: Tensor) -> list[Tensor]:
         """Each direction's states, B x T x H, in the text's order."""
-        with torch.autocast(x.device.type, enabled=False):  # rounding would add up along the text
-            x = x.to(self.cells[0].weight_ih_l0.dtype)  # type: ignore[arg-type]
+        # Rounding would add up along the text, except in oneDNN's LSTM, which keeps its sums in fp32.
+        in_bf16 = x.is_cpu and torch.is_autocast_enabled("cpu") and self._is_plain_lstm
+        with torch.autocast(x.device.type, enabled=in_bf16):
+            x = x.to(torch.bfloat16 if in_bf16 else self.cells[0].weight_ih_l0.dtype)  # type: ignore[arg-type]
             order = reversal(lengths, x.shape[1])
             inputs = [x, Reorder.apply(x, order)] if len(self.cells) == 2 else [x]
             if self.peepholes is None:
@@ -56,7 +59,7 @@ def reversal(lengths: Tensor, steps: int) -> Tensor:
     """Indices into the B * T tokens that turn each text round, and leave its padding in place."""
     at = torch.arange(steps, device=lengths.device)
     within = torch.where(at < lengths[:, None], lengths[:, None] - 1 - at, at)
-    return (within + steps * torch.arange(len(lengths), device=lengths.device)[:, None]).flatten()
+    return (within + steps * torch.arange(lengths.shape[0], device=lengths.device)[:, None]).flatten()
 
 
 class Reorder(torch.autograd.Function):

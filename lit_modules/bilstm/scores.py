@@ -1,31 +1,26 @@
-"""Scores of predictions against their labels, all from 0 to 1."""
+"""Scores of predictions against their labels. Those of classes run from 0 to 1."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
-from torchmetrics.functional import classification
 
-from lit_modules.bilstm.prediction import Prediction, Text
+from lit_modules.bilstm.decision import Decision
+from lit_modules.bilstm.prediction import Prediction
+from lit_modules.bilstm.tags import as_bioes, span_f1
 
-Examples = Iterable[tuple[Text, str | list[str]]]  # tokens, and the label or their tags
+Examples = Iterable[tuple[Any, str | list[str]]]  # an input, and its label, its labels or its tags
+Predict = Callable[[Iterable[Any]], Iterator[Prediction]]
 
 NO_RELATION = ("other", "no_relation")
+BASELINE_SCORES = ("accuracy", "macro_f1", "f1", "rmse")
+CALIBRATION_BINS = 15
 _DIRECTION = re.compile(r"\(e[12], ?e[12]\)$")
-_OUTSIDE = ("O", "o", "0")
-# Each scheme's letters as BIOES has them. BMES has Middle, BILOU has Last and Unit, and BMEWO has Whole.
-_POSITIONS = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "W": "S"}
-_TAG_FORMS = (
-    re.compile(r"(?P<position>[BIMELSUW])([-_](?P<type>.+))?", re.IGNORECASE),  # B-PER
-    re.compile(r"(?P<type>.+)[-_](?P<position>[BIMELSUW])", re.IGNORECASE),  # PER-B
-)
 
 
 @dataclass
@@ -36,57 +31,83 @@ class Report:
     classes: list[str]  # the model's, then any that only this split has
     gold: np.ndarray
     predicted: np.ndarray
-    confidence: np.ndarray  # the probability of the predicted class
-    loss: float
     ends: np.ndarray  # of each text's answers
 
-    @cached_property
+    @property
     def summary(self) -> dict[str, float]:
-        """`f1` is the score that the task is usually judged by."""
-        scores = {"accuracy": self._measure("accuracy", "micro").item(), "macro_f1": self._measure("f1_score").item()}
-        if self.task == "relations":
-            scores["semeval_f1"] = semeval_f1(self.confusion, self.classes)
-        elif self.task == "tag" and self._span_tags:
-            scores["span_f1"] = span_f1(self._tags(self.gold), self._tags(self.predicted))
-        return scores | {"f1": list(scores.values())[-1], "loss": self.loss}
+        raise NotImplementedError
 
     @property
     def merit(self) -> tuple[float, float]:
-        """What the kept weights are chosen by. A tagger's macro F1 hangs on a few tokens of its rarest tags."""
-        by_accuracy = self.task == "tag" and "span_f1" not in self.summary
-        return self.summary["accuracy" if by_accuracy else "f1"], -self.loss
+        """What the kept weights are chosen by."""
+        return self.summary["f1"], -self.summary["loss"]
+
+    @property
+    def errors(self) -> np.ndarray:
+        """How bad each answer is; 0 if it is right."""
+        raise NotImplementedError
+
+    def described(self, answer: int) -> dict[str, Any]:
+        """The `true` answer, the `predicted` one, and what else there is to say."""
+        raise NotImplementedError
 
     @property
     def by_class(self) -> dict[str, dict[str, float]]:
-        names = {"precision": "precision", "recall": "recall", "f1": "f1_score"}
-        values = {name: self._measure(function, "none").tolist() for name, function in names.items()}
-        met = np.union1d(self.gold, self.predicted).tolist()
-        return {self.classes[number]: {name: values[name][number] for name in names} for number in met}
-
-    @cached_property
-    def confusion(self) -> np.ndarray:
-        """Rows are the true classes."""
-        with _plain_counting():
-            return classification.multiclass_confusion_matrix(*self._answers).numpy()
+        return {}
 
     def text_of(self, answers: Any) -> Any:
         """The place of the text that each answer belongs to."""
         return np.searchsorted(self.ends, answers, "right")
 
     def metrics(self, split: str, each_class: bool) -> dict[str, float]:
-        found = {f"{split}/{name}": value for name, value in self.summary.items()}
+        found = {f"{split}/{name}": float(value) for name, value in self.summary.items()}
         safe = safe_names(self.classes)
         for name, scores in self.by_class.items() if each_class else ():
             found |= {f"{split}/class/{safe[name]}/{measure}": value for measure, value in scores.items()}
         return found
 
-    @property
-    def _answers(self) -> tuple[torch.Tensor, torch.Tensor, int]:
-        return torch.from_numpy(self.predicted), torch.from_numpy(self.gold), len(self.classes)
 
-    def _measure(self, name: str, average: str = "macro") -> torch.Tensor:
-        with _plain_counting():
-            return getattr(classification, f"multiclass_{name}")(*self._answers, average=average)
+@dataclass
+class ClassReport(Report):
+    confidence: np.ndarray  # the probability of the predicted class
+    loss: float
+
+    @cached_property
+    def summary(self) -> dict[str, float]:
+        """`f1` is the score that the task is usually judged by."""
+        right = self.gold == self.predicted
+        scores = {"accuracy": right.mean(), "macro_f1": _mean_f1(self.by_class)}
+        if self.task == "relations":
+            scores["semeval_f1"] = semeval_f1(self.confusion, self.classes)
+        elif self.task == "tag" and self._span_tags:
+            scores["span_f1"] = span_f1(self._tags(self.gold), self._tags(self.predicted))
+        f1 = list(scores.values())[-1]
+        return scores | {"f1": f1, "loss": self.loss, "calibration_error": calibration_error(self.confidence, right)}
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """A tagger's macro F1 hangs on a few tokens of its rarest tags."""
+        by_accuracy = self.task == "tag" and "span_f1" not in self.summary
+        return self.summary["accuracy" if by_accuracy else "f1"], -self.loss
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        return self.confidence * (self.gold != self.predicted)
+
+    def described(self, answer: int) -> dict[str, Any]:
+        labels = {"true": self.classes[self.gold[answer]], "predicted": self.classes[self.predicted[answer]]}
+        return labels | {"confidence": round(float(self.confidence[answer]), 4)}
+
+    @cached_property
+    def by_class(self) -> dict[str, dict[str, float]]:
+        answers = self.gold[self.gold == self.predicted], self.predicted, self.gold
+        return _class_scores(self.classes, *(np.bincount(each, minlength=len(self.classes)) for each in answers))
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        """Rows are the true classes."""
+        size = len(self.classes)
+        return np.bincount(self.gold * size + self.predicted, minlength=size**2).reshape(size, size)
 
     @cached_property
     def _span_tags(self) -> list[str]:
@@ -96,30 +117,144 @@ class Report:
         return [[self._span_tags[number] for number in text] for text in np.split(numbers, self.ends[:-1])]
 
 
-def examine(
-    examples: Examples, predict: Callable[[Iterable[Text]], Iterator[Prediction]], classes: list[str], task: str
-) -> Report:
-    """A label that isn't among the `classes` is always mistaken."""
+@dataclass
+class LabelsReport(Report):
+    """Its answers are rows of flags."""
+
+    probabilities: np.ndarray
+
+    @cached_property
+    def summary(self) -> dict[str, float]:
+        micro_f1 = 2 * (self.gold & self.predicted).sum() / max(1, self.gold.sum() + self.predicted.sum())
+        likelihoods = np.where(self.gold, self.probabilities, 1 - self.probabilities)
+        likeliest = np.arange(len(self.gold)), self.probabilities.argmax(1)  # most labels are plainly absent
+        return {
+            "accuracy": (self.gold == self.predicted).all(1).mean(),
+            "macro_f1": _mean_f1(self.by_class),
+            "micro_f1": micro_f1,
+            "f1": micro_f1,
+            "loss": -np.log(likelihoods.clip(1e-7)).sum(1).mean(),
+            "calibration_error": calibration_error(self.probabilities[likeliest], self.gold[likeliest]),
+        }
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        return (np.abs(self.gold - self.probabilities) * (self.gold != self.predicted)).sum(1)
+
+    def described(self, answer: int) -> dict[str, Any]:
+        names = np.array(self.classes)
+        return {"true": "|".join(names[self.gold[answer]]), "predicted": "|".join(names[self.predicted[answer]])}
+
+    @cached_property
+    def by_class(self) -> dict[str, dict[str, float]]:
+        return _class_scores(self.classes, (self.gold & self.predicted).sum(0), self.predicted.sum(0), self.gold.sum(0))
+
+
+@dataclass
+class ValueReport(Report):
+    @cached_property
+    def summary(self) -> dict[str, float]:
+        squared = np.square(self.errors).mean()
+        scores = {"rmse": squared**0.5, "mae": self.errors.mean(), "loss": squared}
+        if self.gold.std() > 0:
+            scores["r2"] = 1 - squared / self.gold.var()
+        if self.gold.std() > 0 and self.predicted.std() > 0:
+            scores["pearson"] = np.corrcoef(self.gold, self.predicted)[0, 1]
+        return scores
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        return -self.summary["rmse"], -self.summary["mae"]
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        return np.abs(self.predicted - self.gold)
+
+    def described(self, answer: int) -> dict[str, Any]:
+        return {"true": float(self.gold[answer]), "predicted": float(f"{self.predicted[answer]:.6g}")}
+
+
+def examine(examples: Examples, predict: Predict, decision: Decision) -> Report:
+    """A label that isn't among the classes is always mistaken."""
+    given: list[list[str]] = []
+
+    def inputs() -> Iterator[Any]:
+        for each, labels in examples:
+            given.append([labels] if isinstance(labels, str) else labels)
+            yield each
+
+    answers = (prediction.probabilities for prediction in predict(inputs()))
+    if decision.task == "regress":
+        predicted = np.concatenate(list(answers))[:, 0]
+        gold = np.array([label for labels in given for label in labels], float)
+        return ValueReport(decision.task, [], gold, predicted, np.cumsum([len(labels) for labels in given]))
+    if decision.task == "multilabel":
+        return _of_labels(np.concatenate(list(answers)), given, decision)
+    return _of_classes(answers, given, decision)
+
+
+def final_metrics(reports: dict[str, Report], baseline: str, its_reports: dict[str, Report]) -> dict[str, float]:
+    """Each split's scores, with a baseline's beside them. The last split also gives each class's."""
+    metrics: dict[str, float] = {}
+    for at, (split, report) in enumerate(reversed(reports.items())):
+        metrics |= report.metrics(split, each_class=at == 0)
+    for split, report in its_reports.items():
+        scores = report.summary
+        metrics |= {f"{split}/{baseline}_{name}": float(scores[name]) for name in BASELINE_SCORES if name in scores}
+    return metrics
+
+
+def _of_classes(answers: Iterator[np.ndarray], given: list[list[str]], decision: Decision) -> ClassReport:
+    """`given` grows as the answers come."""
+    known = len(decision.classes)
+    numbers = {name: number for number, name in enumerate(decision.classes)}
+    rows = []
+    for at, probabilities in enumerate(answers):
+        chosen = decision.choose(probabilities).tolist()
+        for row, choice, label in zip(probabilities.tolist(), chosen, given[at], strict=True):
+            true = numbers.setdefault(label, len(numbers))
+            rows.append((true, choice, row[choice], row[true] if true < known else np.nan))
+    gold, predicted, confidence, of_gold = np.array(rows).T
+    loss = float(-np.log(of_gold[gold < known].clip(1e-30)).mean())
+    ends = np.cumsum([len(labels) for labels in given])
+    return ClassReport(decision.task, list(numbers), gold.astype(int), predicted.astype(int), ends, confidence, loss)
+
+
+def _of_labels(probabilities: np.ndarray, given: list[list[str]], decision: Decision) -> LabelsReport:
+    classes = list(dict.fromkeys([*decision.classes, *(label for labels in given for label in labels)]))
+    unknown = (0, 0), (0, len(classes) - len(decision.classes))
+    predicted = np.pad(decision.choose(probabilities), unknown)
+    ends = np.arange(1, len(given) + 1)
+    return LabelsReport(decision.task, classes, flags(given, classes), predicted, ends, np.pad(probabilities, unknown))
+
+
+def flags(given: Sequence[Sequence[str]], classes: Sequence[str]) -> np.ndarray:
+    """Texts x classes: whether each text is given each."""
     numbers = {name: number for number, name in enumerate(classes)}
-    gold: list[int] = []
-    ends: list[int] = []
+    table = np.zeros((len(given), len(classes)), bool)
+    for row, labels in zip(table, given, strict=True):
+        row[[numbers[label] for label in labels if label in numbers]] = True
+    return table
 
-    def texts() -> Iterator[Text]:
-        for tokens, labels in examples:
-            given = [labels] if isinstance(labels, str) else labels
-            gold.extend(numbers.setdefault(label, len(numbers)) for label in given)
-            ends.append(len(gold))
-            yield tokens
 
-    answers = []
-    for at, prediction in enumerate(predict(texts())):
-        start = ends[at - 1] if at else 0
-        for row, label in zip(prediction.probabilities.tolist(), gold[start : ends[at]], strict=True):
-            top = max(row)
-            answers.append((row.index(top), top, row[label] if label < len(row) else np.nan))
-    predicted, confidence, of_gold = np.array(answers).T
-    loss = float(-np.log(of_gold[np.array(gold) < len(classes)].clip(1e-30)).mean())
-    return Report(task, list(numbers), np.array(gold), predicted.astype(int), confidence, loss, np.array(ends))
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over bins of equal width (Guo et al. 2017)."""
+    bins = (confidence * CALIBRATION_BINS).astype(int).clip(max=CALIBRATION_BINS - 1)
+    return np.abs(np.bincount(bins, confidence - right)).sum() / len(bins)
+
+
+def _class_scores(
+    classes: Sequence[str], right: np.ndarray, predicted: np.ndarray, true: np.ndarray
+) -> dict[str, dict[str, float]]:
+    """From each class's counts, for those that are true or predicted at least once."""
+    scores = {"precision": right / predicted.clip(1), "recall": right / true.clip(1)}
+    scores["f1"] = 2 * right / (predicted + true).clip(1)
+    met = np.flatnonzero(predicted + true).tolist()
+    return {classes[at]: {name: float(values[at]) for name, values in scores.items()} for at in met}
+
+
+def _mean_f1(by_class: dict[str, dict[str, float]]) -> float:
+    return fmean([scores["f1"] for scores in by_class.values()] or [0])
 
 
 def semeval_f1(confusion: np.ndarray, classes: Sequence[str]) -> float:
@@ -133,42 +268,6 @@ def semeval_f1(confusion: np.ndarray, classes: Sequence[str]) -> float:
     return fmean(scores or [0])
 
 
-def as_bioes(classes: Sequence[str]) -> list[str]:
-    """Tags of any span scheme, written as B-PER is; none if they don't mark spans. A stray tag is outside."""
-    inside = [name for name in classes if name not in _OUTSIDE]
-    readings = [{name: form.fullmatch(name) for name in inside} for form in _TAG_FORMS]
-    matches = max(readings, key=lambda reading: sum(map(bool, reading.values())))
-    tags = {}
-    for name, match in matches.items():
-        if match:
-            tags[name] = f"{_POSITIONS[match['position'].upper()]}-{match['type'] or ''}"
-    # Single letters may as well be parts of speech, so among them no stray is allowed.
-    has_types = any(not tag.endswith("-") for tag in tags.values())
-    if len(tags) < (2 / 3 if has_types else 1) * len(inside):
-        return []
-    return [tags.get(name, "O") for name in classes]
-
-
-def span_f1(gold: list[list[str]], predicted: list[list[str]]) -> float:
-    true, found = (
-        {(at, *span) for at, tags in enumerate(texts) for span in spans(tags)} for texts in (gold, predicted)
-    )
-    return 2 * len(true & found) / max(1, len(true) + len(found))
-
-
-def spans(tags: Sequence[str]) -> Iterator[tuple[int, int, str]]:
-    """Each one's start, end and type, as conlleval reads BIO and BIOES: an I that continues nothing begins a span."""
-    start, kind, before = None, "", "O"
-    for at, tag in enumerate([*tags, "O"]):
-        if start is not None and (tag[0] in "OBSU" or before in "ESLU" or tag[2:] != kind):
-            yield start, at, kind
-            start = None
-        if start is None and tag != "O":
-            start = at
-            kind = tag[2:]
-        before = tag[0]
-
-
 def safe_names(classes: Sequence[str]) -> dict[str, str]:
     """Names that any tracking store takes, and that differ even where it ignores case."""
     plain = [re.sub(r"[^A-Za-z0-9-]+", "_", name)[:60].strip("_") for name in classes]
@@ -176,14 +275,3 @@ def safe_names(classes: Sequence[str]) -> dict[str, str]:
     # No plain name has two underscores in a row.
     distinct = (name if name and uses[name.lower()] == 1 else f"{name}__{at}" for at, name in enumerate(plain))
     return dict(zip(classes, distinct, strict=True))
-
-
-@contextmanager
-def _plain_counting() -> Iterator[None]:
-    """Counting on the CPU is exact anyway, and torchmetrics' deterministic way takes answers x classes^2 of memory."""
-    before = torch.are_deterministic_algorithms_enabled()
-    torch.use_deterministic_algorithms(False)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(before)

@@ -148,11 +148,6 @@ class GAN(Players):
 
     # Samples
 
-    @property
-    def chosen(self) -> nn.Module:
-        """The generator that scored best or, if none was scored, the last."""
-        return self.kept if self.best_step else self.averaged
-
     def sample(
         self, seeds: Iterable[int], label: str | None = None, generator: nn.Module | None = None, truncation: float = 1
     ) -> np.ndarray:

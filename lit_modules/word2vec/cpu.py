@@ -1,22 +1,39 @@
-"""Training on the CPU: threads draw windows from their rows of text, and update the shared tables without locks."""
+"""Training on the CPU: threads draw windows from their rows of text, and learn from them.
 
-import heapq
-from concurrent.futures import ThreadPoolExecutor
+With PyTorch's deterministic algorithms they learn on copies, and otherwise in the shared tables, without locks.
+"""
 
-import numba
+from concurrent.futures import Executor, ThreadPoolExecutor
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from lit_modules.word2vec import cpu_kernel
+from lit_modules.word2vec import copies, cpu_kernel
 from lit_modules.word2vec.frequencies import Frequencies
 from lit_modules.word2vec.settings import Word2VecSettings
+from lit_modules.word2vec.tables import empty
+from lit_modules.word2vec.windows import alias_table, draw_windows, huffman_tree
 
 ROWS_A_TASK = 8
-# Fetching noise words' rows is most of the memory traffic. Each is used again while it is in the cache, but far enough
-# on to meet other neighbours.
-NOISE_USES, NOISE_GAP = 8, 16
+# Between two merges the threads don't see each other's moves, which costs more the more they are.
+TASKS_A_ROUND = 32
+TASKS_A_ROUND_OF_TWO = 64
+FEWEST_TASKS = 2  # in a round, that are worth a thread's copies
+WORDS_A_THREAD = 2**20  # of the corpus, for each thread beyond two
 OBJECTIVES = {"negative": cpu_kernel.NEGATIVE, "hierarchical": cpu_kernel.HIERARCHICAL, "softmax": cpu_kernel.SOFTMAX}
+IN_PLACE = np.empty((2, 0), np.int32)
+
+Totals = tuple[float, int]  # the summed loss, and the number of predictions
+Windows = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+class Task(NamedTuple):
+    text: np.ndarray
+    rate: float
+    seed: int
 
 
 class CPULearner:
@@ -27,112 +44,77 @@ class CPULearner:
         hierarchical = settings.objective == "hierarchical"
         self.parents = huffman_tree(frequencies.counts.numpy()) if hierarchical else np.empty(0, np.int64)
         self.negatives = settings.negatives if settings.objective == "negative" else 0
-        together = 2 * settings.window if settings.architecture == "cbow" else cpu_kernel.GROUP
-        self.damping = torch.stack(frequencies.damping(together, self.negatives)).numpy()
+        together = settings.usual_neighbours if settings.architecture == "cbow" else cpu_kernel.GROUP
+        self.damping = torch.stack(frequencies.damping(together, self.negatives))
         if not self.negatives:  # a window then has no output twice
             self.damping[1] = 1
+        words = int(frequencies.counts.sum())
+        self._most_threads = min(max(2, words // WORDS_A_THREAD), TASKS_A_ROUND // FEWEST_TASKS)
+        self._copies = np.empty((2, 0, 0, 0), np.float32)  # table, thread, row, column
 
     def __call__(
         self, inputs: Tensor, outputs: Tensor, rows: Tensor, rates: tuple[float, float], random: torch.Generator
     ) -> Tensor:
         """Returns the summed loss and the number of predictions."""
-        settings = self.settings
-        learn = cpu_kernel.learner(inputs.shape[1])
-        tables = (inputs.numpy(), outputs.numpy(), self.damping)
+        tables = inputs.numpy(), outputs.numpy()
         texts = [part.numpy() for part in rows.split(ROWS_A_TASK)]
         seeds = torch.randint(2**62, (len(texts),), generator=random).tolist()
+        tasks = list(map(Task, texts, np.linspace(*rates, len(texts), endpoint=False), seeds))
 
-        def train(text: np.ndarray, rate: float, seed: int) -> tuple[float, int]:
-            windows = draw_windows(
-                text, self.keep, *self.aliases, settings.window, settings.shrink_window, self.negatives, seed
-            )
-            return learn(
-                *tables, *windows, self.parents, OBJECTIVES[settings.objective], settings.architecture == "cbow", rate
-            )
-
-        # Threads collide in no fixed order, so only one thread repeats exactly.
-        with ThreadPoolExecutor(1 if torch.are_deterministic_algorithms_enabled() else torch.get_num_threads()) as pool:
-            totals = list(pool.map(train, texts, np.linspace(*rates, len(texts), endpoint=False), seeds))
+        cpu_kernel.learner(inputs.shape[1])  # once, and not in each thread
+        repeats = torch.are_deterministic_algorithms_enabled()
+        threads = torch.get_num_threads()
+        if repeats:
+            threads = max(1, min(threads, self._most_threads, len(tasks) // FEWEST_TASKS))
+        with ThreadPoolExecutor(threads) as pool:
+            if repeats and threads > 1:
+                rounds = -(-len(tasks) // (TASKS_A_ROUND_OF_TWO if threads == 2 else TASKS_A_ROUND))
+                totals = [
+                    each for part in _parts(tasks, rounds) for each in self._round(pool, tables, _parts(part, threads))
+                ]
+            else:
+                totals = list(pool.map(lambda task: self._learn(*tables, IN_PLACE, self._draw(task), task.rate), tasks))
         return torch.tensor(totals, dtype=torch.float64).sum(0)
 
+    def _round(self, pool: Executor, tables: tuple[np.ndarray, np.ndarray], shares: list[list[Task]]) -> list[Totals]:
+        """Each thread learns its share of the tasks on copies, which are then merged."""
+        threads = len(shares)
+        vocabulary, width = tables[0].shape
+        places = np.full((threads, 2, vocabulary), -1, np.int32)
+        if self._copies.shape[1] != threads:  # only the pages that are written take memory
+            self._copies = empty(2, threads, vocabulary, width)
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def draw_windows(
-    text: np.ndarray,
-    keep: np.ndarray,
-    odds: np.ndarray,
-    aliases: np.ndarray,
-    window: int,
-    shrink: bool,
-    negatives: int,
-    seed: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The words that subsampling leaves, each with its window, within its row and document, and its noise words."""
-    words = np.empty(text.size + 1, np.int32)
-    spans = np.empty((text.size, 2), np.int32)
-    state = np.uint64(seed)
-    count = 0
-    start = 0
-    for row in text:
-        for at in range(len(row) + 1):
-            if at < len(row) and row[at] >= 0:
-                state, _, chance = _random(state, 1)
-                words[count] = row[at]
-                count += chance < keep[row[at]]
-                continue
-            for own in range(start, count):  # the document has ended
-                state, shortening, _ = _random(state, window if shrink else 1)
-                reach = window - int(shortening)
-                spans[own, 0], spans[own, 1] = max(start, own - reach), min(count, own + reach + 1)
-            start = count
+        def learn(thread: int) -> list[Totals]:
+            drawn = [(self._draw(task), task.rate) for task in shares[thread]]
+            for (words, _, noise), _ in drawn:
+                copies.mark(places[thread], words, noise, self.parents, OBJECTIVES[self.settings.objective])
+            inputs, outputs = self._copies[:, thread]
+            copies.take(tables[0], places[thread, 0], inputs)
+            copies.take(tables[1], places[thread, 1], outputs)
+            return [self._learn(inputs, outputs, places[thread], windows, rate) for windows, rate in drawn]
 
-    noise = np.empty((count, negatives), np.int32)
-    for at in range(count):
-        for k in range(negatives):
-            if at >= NOISE_GAP and (at // NOISE_GAP + k) % NOISE_USES:
-                noise[at, k] = noise[at - NOISE_GAP, k]
-            else:
-                state, word, chance = _random(state, len(odds))
-                alias = aliases[word]
-                noise[at, k] = word if chance < odds[word] else alias
-    return words[:count], spans[:count], noise
+        def merge(rows: tuple[int, int]) -> None:
+            for at, table in enumerate(tables):
+                copies.merge(table, places[:, at], self._copies[at], *rows)
+
+        totals = [each for share in pool.map(learn, range(threads)) for each in share]
+        bounds = vocabulary * np.linspace(0, 1, 4 * threads + 1) ** 2  # common words come first, and have more copies
+        list(pool.map(merge, pairwise(bounds.round().astype(int))))
+        return totals
+
+    def _draw(self, task: Task) -> Windows:
+        settings = self.settings
+        return draw_windows(
+            task.text, self.keep, *self.aliases, settings.reach, settings.shrinks, self.negatives, task.seed
+        )
+
+    def _learn(
+        self, inputs: np.ndarray, outputs: np.ndarray, places: np.ndarray, windows: Windows, rate: float
+    ) -> Totals:
+        learn = cpu_kernel.learner(inputs.shape[1])
+        objective, cbow = OBJECTIVES[self.settings.objective], self.settings.architecture == "cbow"
+        return learn(inputs, outputs, places, self.damping.numpy(), *windows, self.parents, objective, cbow, rate)
 
 
-@numba.njit(inline="always")
-def _random(state: np.uint64, bound: int) -> tuple[np.uint64, np.int64, np.float64]:
-    """SplitMix64: the next state, an integer below `bound`, and a fraction."""
-    state += np.uint64(0x9E3779B97F4A7C15)
-    bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
-    return state, np.int64(bits >> np.uint64(32)) * bound >> 32, np.int64(bits & np.uint64(0xFFFFFFFF)) / 2**32
-
-
-@numba.njit(cache=True)
-def alias_table(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Walker's method: draw a word evenly, keep it with its odds, and otherwise take its alias."""
-    odds = probabilities * len(probabilities)
-    aliases = np.arange(len(probabilities), dtype=np.int32)
-    short = [i for i in range(len(odds)) if odds[i] < 1]
-    tall = [i for i in range(len(odds)) if odds[i] >= 1]
-    while short and tall:
-        filled = short.pop()
-        donor = tall[-1]
-        aliases[filled] = donor
-        odds[donor] -= 1 - odds[filled]
-        if odds[donor] < 1:
-            short.append(tall.pop())
-    return odds.astype(np.float32), aliases
-
-
-def huffman_tree(counts: np.ndarray) -> np.ndarray:
-    """For each word, then each inner node: twice its parent's number, plus the branch that leads to it."""
-    heap = [(count, word) for word, count in enumerate(counts.tolist())]
-    heapq.heapify(heap)
-    parents = np.zeros(2 * len(counts) - 1, np.int64)
-    for node in range(len(counts), len(parents)):
-        left_count, left = heapq.heappop(heap)
-        right_count, right = heapq.heappop(heap)
-        parents[left], parents[right] = 2 * node, 2 * node + 1
-        heapq.heappush(heap, (left_count + right_count, node))
-    return parents
+def _parts(tasks: list[Task], count: int) -> list[list[Task]]:
+    return [tasks[len(tasks) * at // count : len(tasks) * (at + 1) // count] for at in range(count)]

@@ -5,8 +5,10 @@ from torch import Tensor
 
 
 class Frequencies:
-    def __init__(self, counts: Tensor, subsample: float, noise_power: float) -> None:
+    def __init__(self, counts: Tensor, subsample: float, noise_power: float, plasticity: Tensor | None = None) -> None:
+        """`plasticity`, 2 x words, scales the steps of each word's input and output rows."""
         self.counts = counts
+        self._plasticity = counts.new_ones(2, 1) if plasticity is None else plasticity
         # The original code keeps a word that has the share f with the chance sqrt(t / f) + t / f.
         ratio = subsample * counts.sum() / counts.double()
         self.keep = (ratio.sqrt() + ratio).clamp(max=1) if subsample else torch.ones_like(ratio)
@@ -21,4 +23,5 @@ class Frequencies:
         """
         as_input = words * self.kept / self.kept.sum()
         as_output = as_input + noise_words * self.noise
-        return as_input.clamp(min=1).reciprocal().float(), as_output.clamp(min=1).reciprocal().float()
+        inputs, outputs = (self._plasticity / torch.stack([as_input, as_output]).clamp(min=1)).float()
+        return inputs, outputs

@@ -1,17 +1,24 @@
 """Negative sampling on a GPU, in Triton.
 
 A program takes a tile of consecutive words. They share their noise words, weighted to count as `negatives` for each
-prediction, so that a tile is three matrix products. Programs add their updates to the tables without locks.
+prediction, so that a tile is three matrix products. Programs add their moves to the tables without locks.
+
+To repeat exactly, they add them as integers, whose sums don't depend on their order, to tables of moves. `settle`
+then brings those in, between two launches.
 """
 
 import triton
 import triton.language as tl
 
+UNITS = tl.constexpr(2.0**24)  # of an integer move, in 1
 
-@triton.jit(do_not_specialize=["count"])
+
+@triton.jit(do_not_specialize=["count", "first_tile", "end_tile"])
 def learn(
     inputs,
     outputs,
+    input_moves,
+    output_moves,
     input_damping,
     output_damping,
     words,
@@ -20,6 +27,8 @@ def learn(
     noise,
     totals,
     count,
+    first_tile,
+    end_tile,
     first_rate,
     last_rate,
     WIDTH: tl.constexpr,
@@ -33,7 +42,7 @@ def learn(
 ):
     loss, predictions = tl.zeros([TILE], tl.float32), tl.zeros([TILE], tl.float32)
     tiles = tl.cdiv(count, TILE)
-    for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
+    for tile in range(first_tile + tl.program_id(0), end_tile, tl.num_programs(0)):
         own = tile * TILE + tl.arange(0, TILE)
         near = tile * TILE - WINDOW + tl.arange(0, SPAN)
         is_own, is_near = own < count, (near >= 0) & (near < count) & (tl.arange(0, SPAN) < TILE + 2 * WINDOW)
@@ -60,14 +69,14 @@ def learn(
         is_noise = noise_lane >= 0
         targets += tl.load(noise + tile * NOISE + noise_lane, is_noise, 0)
         negative = tl.where(is_noise[None, :], made[:, None] * (NEGATIVES / NOISE), 0.0)
-        source_rows = inputs + sources.to(tl.int64)[:, None] * WIDTH
-        target_rows = outputs + targets.to(tl.int64)[:, None] * WIDTH
+        source_rows = sources.to(tl.int64)[:, None] * WIDTH
+        target_rows = targets.to(tl.int64)[:, None] * WIDTH
 
         scores = tl.zeros_like(positive)
         for start in range(0, WIDTH, CHUNK):
             columns = start + tl.arange(0, CHUNK)[None, :]
-            source = tl.load(source_rows + columns, columns < WIDTH, 0.0, cache_modifier=".cg")
-            target = tl.load(target_rows + columns, columns < WIDTH, 0.0, cache_modifier=".cg")
+            source = tl.load(inputs + source_rows + columns, columns < WIDTH, 0.0, cache_modifier=".cg")
+            target = tl.load(outputs + target_rows + columns, columns < WIDTH, 0.0, cache_modifier=".cg")
             if CBOW:
                 source = tl.dot(band, source) / tl.maximum(neighbours, 1.0)[:, None]
             scores += tl.dot(source, tl.trans(target))
@@ -87,8 +96,8 @@ def learn(
         target_damping = tl.minimum(tl.load(output_damping + targets), 1 / tl.maximum(target_repeats, 1.0))
         for start in range(0, WIDTH, CHUNK):
             columns = start + tl.arange(0, CHUNK)[None, :]
-            source = tl.load(source_rows + columns, columns < WIDTH, 0.0, cache_modifier=".cg")
-            target = tl.load(target_rows + columns, columns < WIDTH, 0.0, cache_modifier=".cg")
+            source = tl.load(inputs + source_rows + columns, columns < WIDTH, 0.0, cache_modifier=".cg")
+            target = tl.load(outputs + target_rows + columns, columns < WIDTH, 0.0, cache_modifier=".cg")
             if CBOW:  # as in the original code, each neighbour gets the mean's whole gradient
                 source = tl.dot(band, source) / tl.maximum(neighbours, 1.0)[:, None]
                 source_move = tl.dot(tl.trans(band), tl.dot(steps, target))
@@ -96,14 +105,54 @@ def learn(
                 source_move = tl.dot(steps, target)
             target_move = tl.dot(tl.trans(steps), source)
             inside = columns < WIDTH
-            tl.atomic_add(
-                source_rows + columns, source_move * source_damping[:, None], is_source[:, None] & inside, "relaxed"
+            _add(
+                input_moves + source_rows + columns, source_move * source_damping[:, None], is_source[:, None] & inside
             )
-            tl.atomic_add(
-                target_rows + columns,
-                target_move * target_damping[:, None],
-                is_target[:, None] & inside,
-                "relaxed",
+            _add(
+                output_moves + target_rows + columns, target_move * target_damping[:, None], is_target[:, None] & inside
             )
-    tl.store(totals + 2 * tl.program_id(0), tl.sum(loss))
-    tl.store(totals + 2 * tl.program_id(0) + 1, tl.sum(predictions))
+    own_totals = totals + 2 * tl.program_id(0)
+    tl.store(own_totals, tl.load(own_totals) + tl.sum(loss))
+    tl.store(own_totals + 1, tl.load(own_totals + 1) + tl.sum(predictions))
+
+
+@triton.jit
+def _add(places, moves, mask):
+    if places.dtype.element_ty == tl.int32:
+        moves = (moves * UNITS).to(tl.int32)
+    tl.atomic_add(places, moves, mask, "relaxed")
+
+
+@triton.jit(do_not_specialize=["first_word", "end_word", "first_noise", "end_noise"])
+def settle(
+    inputs,
+    outputs,
+    input_moves,
+    output_moves,
+    words,
+    noise,
+    first_word,
+    end_word,
+    first_noise,
+    end_noise,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    CHUNK: tl.constexpr,
+):
+    """Empties the integer moves of these words' and noise words' rows into the tables."""
+    at = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    is_word, is_noise = first_word + at < end_word, first_noise + at < end_noise
+    word_rows = tl.load(words + first_word + at, is_word, 0).to(tl.int64)[:, None] * WIDTH
+    noise_rows = tl.load(noise + first_noise + at, is_noise, 0).to(tl.int64)[:, None] * WIDTH
+    for start in range(0, WIDTH, CHUNK):
+        columns = start + tl.arange(0, CHUNK)[None, :]
+        _empty_into(inputs, input_moves, word_rows + columns, is_word[:, None] & (columns < WIDTH))
+        _empty_into(outputs, output_moves, word_rows + columns, is_word[:, None] & (columns < WIDTH))
+        _empty_into(outputs, output_moves, noise_rows + columns, is_noise[:, None] & (columns < WIDTH))
+
+
+@triton.jit
+def _empty_into(table, moves, places, mask):
+    """A row may be named many times. Whichever program comes first takes its whole move."""
+    taken = tl.atomic_xchg(moves + places, tl.zeros(places.shape, tl.int32), mask, "relaxed")
+    tl.atomic_add(table + places, taken.to(tl.float32) / UNITS, mask & (taken != 0), "relaxed")

@@ -1,16 +1,19 @@
 """Trained vectors in use: neighbours, analogies and similarity. NumPy only, so that a lookup starts at once."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+
+from lit_modules.subwords import Grams
 
 ANALOGY_WORDS = 300_000  # the commonest, among which an answer is sought, as in gensim
 
 
 class WordVectors:
-    def __init__(self, words: Sequence[str], vectors: np.ndarray) -> None:
+    def __init__(self, words: Sequence[str], vectors: np.ndarray, grams: Grams | None = None) -> None:
+        self.grams = grams
         self.words = words
         self.vectors = vectors
         self._lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(min=1e-12)
@@ -19,6 +22,8 @@ class WordVectors:
 
     def find(self, word: str) -> int | None:
         """The word's row or, failing that, that of its commonest form in any case."""
+        if word in self._exact:
+            return self._exact[word]
         word = unicodedata.normalize("NFC", "_".join(word.split()))
         if word in self._exact:
             return self._exact[word]
@@ -26,14 +31,32 @@ class WordVectors:
         # The lower case of the dotted capital I has a second dot, which the tokenizer drops.
         return self._folded.get(lower, self._folded.get(lower.replace("i\u0307", "i")))
 
+    def vector(self, word: str) -> np.ndarray | None:
+        """With subwords, any word has one."""
+        row = self.find(word)
+        if row is not None:
+            return self.vectors[row]
+        return self.grams.of([word])[0] if self.grams else None
+
+    def mean(self, words: Iterable[str]) -> np.ndarray:
+        """Of the directions of the words that have vectors, as fastText gives a sentence's; zeros if none has."""
+        found = [each for each in map(self.vector, words) if each is not None and each.any()]
+        return np.mean(list(map(_direction, found)), 0) if found else np.zeros_like(self.vectors[0])
+
     def unit(self, rows: Any) -> np.ndarray:
         return self.vectors[rows] / self._lengths[rows, None]
 
-    def nearest(self, plus: Sequence[int], minus: Sequence[int] = (), count: int = 10) -> list[tuple[str, float]]:
-        """The other words with the highest cosine to the sum of `plus` less that of `minus`."""
-        query = self.unit(list(plus)).sum(0) - self.unit(list(minus)).sum(0)
-        cosines = self.vectors @ query / (self._lengths * max(float(np.linalg.norm(query)), 1e-12))
-        asked = {*plus, *minus}
+    def nearest(
+        self, plus: Sequence[int | np.ndarray], minus: Sequence[int | np.ndarray] = (), count: int = 10
+    ) -> list[tuple[str, float]]:
+        """The other words with the highest cosine to the sum of `plus` less that of `minus`: rows, or vectors."""
+
+        def direction(given: int | np.ndarray) -> np.ndarray:
+            return _direction(given) if isinstance(given, np.ndarray) else self.unit(given)
+
+        query = np.sum([*map(direction, plus), *(-direction(each) for each in minus)], 0)
+        cosines = self.vectors @ _direction(query) / self._lengths
+        asked = {each for each in [*plus, *minus] if not isinstance(each, np.ndarray)}
         wanted = min(count + len(asked), len(cosines))
         best = sorted(np.argpartition(-cosines, wanted - 1)[:wanted], key=lambda row: -cosines[row])
         return [(self.words[row], float(cosines[row])) for row in best if row not in asked][:count]
@@ -67,3 +90,7 @@ class WordVectors:
             np.put_along_axis(cosines, part[:, :3], -np.inf, axis=1)
             right += int((cosines.argmax(1) == d).sum())
         return right / len(rows)
+
+
+def _direction(vector: np.ndarray) -> np.ndarray:
+    return vector / max(float(np.linalg.norm(vector)), 1e-12)

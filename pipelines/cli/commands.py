@@ -163,8 +163,8 @@ def predict(
     out: Annotated[str | None, typer.Option(help="A .jsonl or .csv file; by default standard output.")] = None,
     form: Annotated[str | None, typer.Option("--format", help="jsonl or csv.")] = None,
 ) -> None:
-    """Label texts with a BiLSTM, in order, keeping their other columns."""
-    from pipelines.models.bilstm.prediction import write_predictions
+    """Answer texts or sequences, in order, keeping their other columns."""
+    from pipelines.models.prediction import write_predictions
 
     write_predictions(run, texts, *overrides or [], out=out, form=form)
 
@@ -172,18 +172,17 @@ def predict(
 @app.command()
 def explain(
     run: RunName,
-    text: str,
-    out: Annotated[str | None, typer.Option(help="Also write a web page, such as attention.html.")] = None,
+    text: Annotated[str, typer.Argument(metavar="TEXT|FILE", help="A text, or a table of sequences.")],
+    sequence: Annotated[str | None, typer.Option(help="The id of the sequence to show; by default the first.")] = None,
+    out: Annotated[str | None, typer.Option(help="Also write an .html page or, of a sequence, a .png.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show which words a BiLSTM attends to."""
-    from pipelines.models.bilstm import explanations
-
-    found = pipelines.explain(run, text, out)
+    """Show which words, or which steps, a model attends to."""
+    found = pipelines.explain(run, text, out, sequence)
     if as_json:
         print(json.dumps(asdict(found)))
     else:
-        explanations.show(found)
+        found.show()
 
 
 @app.command()
@@ -205,7 +204,7 @@ def nearest(
 
 @app.command()
 def evaluate(run: RunName, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Score a run's model: a GAN against real images, a BiLSTM on data.test, or word vectors on data.benchmarks."""
+    """Score a run's model: a GAN against real images, word vectors on data.benchmarks, or others on data.test."""
     from pipelines.cli import display
 
     metrics = pipelines.evaluate(run, *overrides or [])
@@ -215,10 +214,10 @@ def evaluate(run: RunName, overrides: Overrides = None, as_json: AsJson = False)
 @app.command()
 def export(
     run: RunName,
-    out: Annotated[str, typer.Option(help="For a GAN, .onnx. For word vectors, .bin, or .txt or .vec for text.")],
+    out: Annotated[str, typer.Option(help="An .onnx file or, for word vectors, .bin, .txt or .vec.")],
     as_json: AsJson = False,
 ) -> None:
-    """Write a GAN's generator as ONNX, or word vectors in a word2vec format."""
+    """Write a GAN's generator or a BiLSTM as ONNX, or word vectors in a word2vec format."""
     pipelines.export(run, out)
     print(json.dumps({"out": out}) if as_json else out)
 

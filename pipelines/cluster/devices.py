@@ -64,7 +64,7 @@ def for_this_machine(config: Config) -> Config:
 
 
 def _accelerator(config: Config, has_gpus: bool) -> str:
-    reason = config.model.needs_cpu(config.deterministic)
+    reason = config.model.needs_cpu()
     if reason and config.trainer.accelerator == "cuda":
         raise UsageError(f"{reason} trains on the CPU only: set trainer.accelerator=cpu.")
     return config.trainer.accelerator or ("cuda" if has_gpus and not reason else "cpu")

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 from data_modules.errors import suggest
 from data_modules.images.settings import ImageSettings
 from data_modules.labelled.settings import LabelledSettings
+from data_modules.sequences.settings import SequenceSettings
 from data_modules.text.settings import CorpusSettings
 from lit_modules.bilstm.settings import BiLSTMSettings
 from lit_modules.gan.settings import GANSettings
+from lit_modules.sequences.settings import SequenceModelSettings
 from lit_modules.settings import ModelSettings
 from lit_modules.word2vec.settings import Word2VecSettings
 from pipelines.config.custom import CustomDataSettings, CustomModelSettings
@@ -31,9 +33,11 @@ class Kind(NamedTuple):
     module: str | None = None  # the LightningModule
     served: str | None = None  # the subclass of `Served` that answers for its MLflow model
     artifacts: str | None = None  # logs a finished run's further files, given the run, the model and the data
-    deterministic: bool = True  # the default
     inputs: Mapping[str, Input] = {}  # by the setting's key
+    init_file: str | None = None  # reads a file in `init`, given its path and the data's settings, as a checkpoint
     ensemble: str | None = None  # makes one model of several runs
+    predict: str | None = None  # gives groups of answered rows, given the runs, the input and the overrides
+    explain: str | None = None  # shows the attention, given the run, the input, a path and a sequence's id
     export: str | None = None  # writes a run's model, given the run and a path
     chooser: str | None = None  # settles the config's open settings, given it and a way to prepare its data
     may_be_open: tuple[str, ...] = ()  # the settings that take the value `auto`
@@ -62,6 +66,9 @@ KINDS = {
         artifacts="pipelines.models.bilstm.artifacts:log_artifacts",
         inputs={"model.vectors": Input("word2vec", "model/vectors.bin", "pipelines.models.bilstm.vectors:read")},
         ensemble="pipelines.models.bilstm.ensemble:load",
+        predict="pipelines.models.bilstm.prediction:answers",
+        explain="pipelines.models.bilstm.prediction:explain",
+        export="pipelines.models.bilstm.export:export",
     ),
     "word2vec": Kind(
         CorpusSettings,
@@ -69,15 +76,31 @@ KINDS = {
         module="lit_modules.word2vec.module:Word2Vec",
         served="pipelines.models.word2vec.served:Vectors",
         artifacts="pipelines.models.word2vec.commands:log_artifacts",
-        deterministic=False,
+        init_file="pipelines.models.word2vec.commands:read_for_init",
         export="pipelines.models.word2vec.commands:export",
     ),
+    "sequences": Kind(
+        SequenceSettings,
+        SequenceModelSettings,
+        module="lit_modules.sequences.module:SequenceModel",
+        served="pipelines.models.sequences.served:Answers",
+        artifacts="pipelines.models.sequences.artifacts:log_artifacts",
+        ensemble="pipelines.models.sequences.prediction:ensemble_of",
+        predict="pipelines.models.sequences.prediction:answers",
+        explain="pipelines.models.sequences.prediction:explain",
+    ),
 }
-DATA_KINDS = {"images": ImageSettings, "labelled": LabelledSettings, "corpus": CorpusSettings}
+DATA_KINDS = {
+    "images": ImageSettings,
+    "labelled": LabelledSettings,
+    "corpus": CorpusSettings,
+    "sequences": SequenceSettings,
+}
 DATA_MODULES = {
     "images": "data_modules.images.module:ImageDataModule",
     "labelled": "data_modules.labelled.module:LabelledDataModule",
     "corpus": "data_modules.text.corpus:CorpusDataModule",
+    "sequences": "data_modules.sequences.module:SequenceDataModule",
 }
 
 

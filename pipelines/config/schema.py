@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import reduce
 from types import UnionType
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.fields import FieldInfo
@@ -14,9 +14,6 @@ from pipelines.config.files import parse_collection
 from pipelines.config.kinds import Kind, kind_of
 
 AUTO = "auto"
-
-DataT = TypeVar("DataT", bound=BaseModel)
-ModelT = TypeVar("ModelT", bound=ModelSettings)
 
 
 def _also_spelt(**others: Any) -> BeforeValidator:
@@ -130,19 +127,19 @@ class ClusterSettings(Section):
         return options
 
 
-class Config(Section, Generic[DataT, ModelT]):
+class Config[DataT: BaseModel, ModelT: ModelSettings](Section):
     kind: Annotated[str, "code"]
-    """Which model to train: gan, bilstm, word2vec, or your own LightningModule, as module:Class."""
+    """Which model to train: gan, bilstm, word2vec, sequences, or your own LightningModule, as module:Class."""
     name: Annotated[str | None, "incidental"] = Field(None, min_length=1, max_length=250)
     """The run's name; by default the preset's."""
     experiment: Annotated[str, "repeat"] = Field("tercet", min_length=1, max_length=250)
     """The MLflow experiment."""
     seed: Annotated[int, "repeat"] = Field(0, ge=0, lt=2**63)
     """Decides the first weights, the order of the data and all noise."""
-    deterministic: bool
-    """Use only algorithms that repeat bit for bit: the default, except for word2vec. false is faster."""
+    deterministic: bool = True
+    """Use only algorithms that repeat bit for bit. false is faster."""
     init: Annotated[str | None, "input", "resumable"] = Field(None, min_length=1)
-    """A run whose weights this one starts from."""
+    """A run whose weights this one starts from; for word2vec, also a file of vectors."""
     upload_source: Annotated[bool, "incidental", "resumable"] = False
     """Send MLflow the text of the source files that the run imports, and not only their hashes."""
     data: DataT

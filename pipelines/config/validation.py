@@ -35,7 +35,7 @@ def validate(flat: Mapping[str, Any], imports_code: bool) -> Config:
     schema = schema_for(flat, imports_code)
     is_custom = is_import_path(flat["kind"])
     kind = kind_of(flat["kind"], flat.get("data.kind"))
-    defaults: dict[str, Any] = {"deterministic": kind.deterministic}
+    defaults: dict[str, Any] = {}
     open_keys = [key for key in kind.may_be_open if flat.get(key) == AUTO]
     flat = {key: value for key, value in flat.items() if key not in open_keys}
     if "trainer.max_steps" in open_keys:
@@ -115,6 +115,7 @@ def _defaults_for_a_users_module(flat: Mapping[str, Any]) -> dict[str, Any]:
     by_kind: dict[str, dict[str, Any]] = {
         "images": {"data.holdout": holdout, "data.conditional": "classes" in signatures.parameters(module)},
         "labelled": {"data.holdout": holdout},
+        "sequences": {"data.holdout": holdout},
         "corpus": {"data.holdout": holdout, "data.batch_size": 8 * ROW},
     }
     return by_kind.get(flat["data.kind"], {})

@@ -11,11 +11,13 @@ from pipelines.tracking import catalog
 
 
 def export(run: str | Path, out: str | Path) -> None:
-    """A GAN's generator as .onnx; word vectors in word2vec's binary format (.bin) or its text one (.txt or .vec)."""
+    """A GAN's generator or a BiLSTM as .onnx; word vectors in word2vec's formats: .bin, or .txt or .vec."""
     found = catalog.find(run)
     config = recorded_config(found.record.config)
     if not config.traits.export:
-        raise UsageError(f"Run {found.id} is a {config.kind} run, and only a GAN and word vectors are exported.")
+        raise UsageError(
+            f"Run {found.id} is a {config.kind} run, and only a GAN, a BiLSTM and word vectors are exported."
+        )
     path = expanded(out)
     check_output(path, [found])
     import_object(config.traits.export)(found, path)

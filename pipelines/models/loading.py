@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from data_modules.console import say
 from pipelines.cluster import gpus
-from pipelines.config import construction, user_code
+from pipelines.config import construction, roles, user_code
 from pipelines.config.kinds import kind_of
 from pipelines.config.merging import Layer, changes, recorded_config
 from pipelines.config.schema import Config
@@ -66,9 +66,14 @@ def with_overrides(run: Run, overrides: Iterable[Layer], allowed: set[str]) -> C
     return config
 
 
+def for_reading(run: Run, overrides: Iterable[Layer] = ()) -> Config:
+    """The run's settings, with overrides of those that say how an input is read."""
+    return with_overrides(run, overrides, roles.keys_with(run.record.config, "reading"))
+
+
 def require_same_columns(configs: list[Config]) -> None:
     """An ensemble's members are all given one text."""
-    if len(configs) > 1 and len({config.data.text_column for config in configs}) > 1:
+    if len({getattr(config.data, "text_column", None) for config in configs}) > 1:
         raise UsageError("These runs read different columns: set data.text_column, to give them all the same.")
 
 

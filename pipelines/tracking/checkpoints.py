@@ -6,6 +6,7 @@ PyTorch is imported late, since most commands only need to know where the files 
 import hashlib
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,7 +15,9 @@ from data_modules.console import say_once
 from pipelines.errors import UsageError
 from pipelines.tracking.run import Run
 
-FORMAT = 1
+FORMAT = 2
+CONSTANTS = "constants.ckpt"  # beside the checkpoints: the tensors that training never changes
+FEWEST_APART = 2**20  # bytes of those that are worth a file
 WEIGHTS = "model/weights.ckpt"  # the artifact with the final weights
 
 
@@ -38,7 +41,30 @@ def read(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} holds more than weights and plain values, so Tercet won't open it.") from error
     if checkpoint.get("tercet_format", 0) > FORMAT:
         raise UsageError(f"{path} was written by a newer Tercet: upgrade to open it.")
+    if names := checkpoint.pop("constants_apart", None):
+        constants = read(path.with_name(CONSTANTS))["state_dict"]
+        checkpoint["state_dict"].update({name: constants[name] for name in names})
     return checkpoint
+
+
+def constants_apart(checkpoint: Mapping[str, Any]) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    """The checkpoint without its large constant tensors, and those."""
+    state = checkpoint["state_dict"]
+    constants = {name: state[name] for name in checkpoint.get("constant_state", ())}
+    if sum(tensor.nbytes for tensor in constants.values()) < FEWEST_APART:
+        return checkpoint, {}
+    rest = {name: tensor for name, tensor in state.items() if name not in constants}
+    return {**checkpoint, "state_dict": rest, "constants_apart": list(constants)}, constants
+
+
+def share_constants(run: Run) -> None:
+    """The finished model holds the constants too, so their file can become a second name for it."""
+    constants = run.checkpoint.with_name(CONSTANTS)
+    link = constants.with_name(f".{CONSTANTS}.partial")
+    if constants.exists():
+        with suppress(OSError):  # a file system may have no links
+            link.hardlink_to(run.artifacts / WEIGHTS)
+            link.replace(constants)
 
 
 def is_whole(path: Path) -> bool:

@@ -19,7 +19,7 @@ from data_modules.cache import atomic_file
 from data_modules.console import say_once
 from pipelines.cluster.signals import StopRequest
 from pipelines.errors import RunError
-from pipelines.tracking.checkpoints import before_step, read, write
+from pipelines.tracking.checkpoints import CONSTANTS, before_step, constants_apart, read, write
 
 SAVE_SECONDS = 60
 VOTE_SECONDS = 0.5
@@ -99,18 +99,28 @@ class Checkpointer(Callback):
 
 
 class AtomicCheckpoints(CheckpointIO):
-    """With `has_users_values`, it also sees that what is saved will load without unpickling code."""
+    """With `has_users_values`, it also sees that what is saved will load without unpickling code.
 
-    def __init__(self, has_users_values: bool) -> None:
+    The checkpoints in the run's own `folder` share one file of constants.
+    """
+
+    def __init__(self, has_users_values: bool, folder: Path | None) -> None:
         self._has_users_values = has_users_values
+        self._folder = folder
+        self._has_constants = False
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         path = Path(path)
         try:
             for abandoned in path.parent.glob(".*.partial"):
                 abandoned.unlink()
+            changing, constants = constants_apart(checkpoint) if path.parent == self._folder else (checkpoint, {})
+            if constants and not self._has_constants:
+                with atomic_file(path.with_name(CONSTANTS)) as file:
+                    write({"state_dict": constants}, file)
+                self._has_constants = True
             with atomic_file(path) as file:
-                write(with_plain_values(checkpoint) if self._has_users_values else checkpoint, file)
+                write(with_plain_values(changing) if self._has_users_values else changing, file)
         except OSError as error:
             raise RunError(f"Can't save a checkpoint in {path.parent}: {error.strerror}.") from None
         if self._has_users_values and (unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(path)):

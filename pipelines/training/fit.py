@@ -236,7 +236,7 @@ def _store_outcome(
 
 def _store_weights(run: Run, config: Config, model: LightningModule, data: DataModule) -> None:
     weights = {
-        "state_dict": model.state_dict(),
+        "state_dict": model.final_state() if isinstance(model, Model) else model.state_dict(),
         "hyper_parameters": dict(model.hparams),
         "pytorch-lightning_version": lightning.__version__,
     }
@@ -246,3 +246,4 @@ def _store_weights(run: Run, config: Config, model: LightningModule, data: DataM
         weights = with_plain_values(weights | {"tercet_shape": data.shape})
     with run.artifact(checkpoints.WEIGHTS) as file:
         checkpoints.write(weights, file)
+    checkpoints.share_constants(run)

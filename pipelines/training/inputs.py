@@ -46,6 +46,8 @@ def with_init_located(config: Config) -> Config:
     """Apart from the others, since a resumed run no longer needs it."""
     if not config.init:
         return config
+    if config.traits.init_file and expanded(config.init).is_file():
+        return config.with_value("init", check("init", config.init))
     try:
         run = catalog.find(config.init)
     except UsageError as error:
@@ -91,14 +93,18 @@ def take_first_weights(config: Config, data: "DataModule", model: Any) -> None:
     """From the run in `init`."""
     from pipelines.training import warm_start
 
-    checkpoint = checkpoints.read(_file(config, "init"))
+    file = _file(config, "init")
+    is_a_run = file != Path(str(config.init))
+    checkpoint = checkpoints.read(file) if is_a_run else import_object(str(config.traits.init_file))(file, config.data)
     try:
         if hasattr(model, "start_from"):
             model.start_from(checkpoint)
         else:
             warm_start.start_from(model, checkpoint, data.shape)
     except MismatchError as error:
-        raise UsageError(f"Can't start from run {config.init}: {error}.{_other_settings(config)}") from None
+        if is_a_run:
+            raise UsageError(f"Can't start from run {config.init}: {error}.{_other_settings(config)}") from None
+        raise UsageError(f"Can't start from {config.init}: {error}.") from None
 
 
 def _other_settings(config: Config) -> str:
@@ -133,8 +139,8 @@ def _locate(key: str, address: str, wanted: Input) -> str:
 
 def _file(config: Config, key: str) -> Path:
     address = config.get(key)
-    if key == "init":
-        return checkpoints.weights_file(catalog.find_again(address))
     if Path(address).is_absolute() and not Path(address).is_dir():
         return Path(address)
+    if key == "init":
+        return checkpoints.weights_file(catalog.find_again(address))
     return catalog.find_again(address).artifacts / config.traits.inputs[key].artifact

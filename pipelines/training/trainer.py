@@ -72,13 +72,14 @@ def new_trainer(
     settings = config.trainer
     distributed = settings.ranks > 1
     logger = JournalLogger(run)
+    checkpoints = AtomicCheckpoints(bool(construction.code_named(config)), run.checkpoint.parent if run else None)
     trainer = Trainer(
         accelerator=settings.accelerator or "cpu",
         devices=settings.devices or 1,
         num_nodes=settings.num_nodes,
         strategy=RunningRanks(weight) if distributed else "auto",
         precision=settings.precision,
-        plugins=[RankEnvironment(distributed), AtomicCheckpoints(bool(construction.code_named(config)))],
+        plugins=[RankEnvironment(distributed), checkpoints],
         # Under SLURM, Lightning would resume from any hpc_ckpt_* file in the working folder.
         default_root_dir=cache_root() / "empty",
         max_steps=max_steps,

@@ -28,7 +28,7 @@ ANIMALS = ["cat", "dog"] * 6
 
 
 def rows_of(data, kind="labelled"):
-    return pq.read_table(stored.path_of("data.train", stored.store(data, "train", kind).address)).to_pylist()
+    return pq.read_table(stored.path_of("data.train", stored.store(data, "train", kind))).to_pylist()
 
 
 def with_class_names(frame=FRAME):
@@ -105,7 +105,7 @@ def test_a_corpus_reads_as_its_file_does(tmp_path, given_as):
 
 def test_token_lists_are_not_split_again():
     data = CorpusDataModule([["U.S.", "New York"], ["北京", "C++", "U.S."]] * 5)
-    assert sorted(data.shape["words"]) == ["C++", "New_York", "U.S.", "北京"]
+    assert sorted(data.shape["words"]) == ["C++", "New York", "U.S.", "北京"]
 
 
 class Indexed:
@@ -193,7 +193,7 @@ def test_any_pairs_come_back_and_equal_data_is_stored_once(pairs):
         (LabelledDataModule, {"text": ["a"], "label": [1]}, "has the keys text, label, and no train split"),
         (LabelledDataModule, pd.concat([FRAME, FRAME], axis=1), "two columns of one name"),
         (CorpusDataModule, [__file__], "is a list of files"),
-        (CorpusDataModule, [[1, 2, 3]], "is not a text, a list of words or a dict"),
+        (CorpusDataModule, [[1.5, 2, 3]], "is not a text, a list of words or a dict"),
         (ImageDataModule, [np.zeros(784)], r"ndarray of shape \(784,\)"),
         (ImageDataModule, ["gone.png"], "Can't read gone.png"),
     ],

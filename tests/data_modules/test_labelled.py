@@ -301,7 +301,9 @@ def test_a_file_sorted_by_label_is_mixed_or_refused(tmp_path):
 
 
 def test_a_gpu_meets_few_lengths_and_little_padding():
-    lengths = {n: feeds.padded([(torch.ones(n), [0])], False, rounded=True)[0].shape[1] for n in range(1, 513)}
+    lengths = {
+        n: feeds.padded([(torch.ones(n), np.zeros(1))], "classify", 2, rounded=True)[0].shape[1] for n in range(1, 513)
+    }
     assert len(set(lengths.values())) == 20
     assert all(n <= padded <= max(n + 7, 1.25 * n) for n, padded in lengths.items())
 

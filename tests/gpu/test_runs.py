@@ -19,6 +19,7 @@ from tests.helpers import (
     TERCET,
     free_port,
     pictures,
+    readings,
     small_data_for,
     started,
     tercet,
@@ -35,6 +36,7 @@ SMALL = {
     "gan": ["model.width=4", "model.score_samples=8", "model.features=random"],
     "bilstm": ["model.hidden=8", "model.dim=8"],
     "word2vec": ["model.dim=8", "data.holdout=0.1"],
+    "sequences": ["model.hidden=8"],
 }
 
 
@@ -52,9 +54,15 @@ def use(kind, run):
     if kind == "gan":
         assert pipelines.sample(run, 2).shape == (2, 32, 32, 3)
         assert np.isfinite(pipelines.evaluate(run)["eval/fd_random"])
+    elif kind == "sequences":
+        row = next(pipelines.predict(run, readings(2)))
+        assert sum(row["probabilities"].values()) == pytest.approx(1, abs=1e-4)
     elif kind == "bilstm":
         (row,) = pipelines.predict(run, ["A <e1>n1</e1> causes <e2>n2</e2>."])
-        assert row.get("tags") or sum(row["probabilities"].values()) == pytest.approx(1, abs=1e-4)
+        if "label" in row:
+            assert sum(row["probabilities"].values()) == pytest.approx(1, abs=1e-4)
+        else:
+            assert row.keys() & {"tags", "labels", "value"}
     else:
         assert len(pipelines.nearest(run, "a1", count=3)) == 3
 
@@ -74,7 +82,7 @@ def test_every_preset_trains_is_scored_answers_and_moves_to_the_cpu_and_back(pre
     assert "captur" not in said
 
 
-@pytest.mark.parametrize("kind", ["gan", "bilstm"])
+@pytest.mark.parametrize("kind", ["gan", "bilstm", "sequences"])
 def test_a_captured_run_gives_the_uncaptured_weights_and_resumes(kind, tmp_path):
     layers = [*MODELS[kind](tmp_path), *ON_GPU, "trainer.max_steps=16"]
     eager = pipelines.train(*layers, "trainer.capture=false")

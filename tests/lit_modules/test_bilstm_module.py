@@ -4,10 +4,10 @@ import torch
 
 from data_modules.labelled.module import LabelledDataModule
 from lit_modules.bilstm.module import BiLSTM
-from tests.helpers import reviews, stock_trainer, write_relations, write_reviews, write_tags
+from tests.helpers import reviews, stock_trainer, write_for
 
 SMALL = {"hidden": 16, "dim": 16, "character_dim": 8, "lr": 0.02}
-WRITERS = {"classify": write_reviews, "relations": write_relations, "tag": write_tags}
+FULL = {"optimizer": "row_adam", "linear": True, "calibrate": True}
 VARIANTS = [
     *(("classify", {"encoder": encoder}) for encoder in ("softmax", "mlp", "rnn", "lstm", "bilstm")),
     ("classify", {"attention": "none", "merge": "sum"}),
@@ -15,14 +15,19 @@ VARIANTS = [
     ("classify", {"optimizer": "adadelta", "lr": 5, "weight_decay": 1e-5}),
     ("relations", {"entity_states": True, "max_pool": True, "position_dim": 4, "adversarial": 0.1}),
     ("tag", {"attention": "positions", "layers": 2, "label_smoothing": 0.1}),
+    ("tag", {"attention": "none", "crf": "spans", "calibrate": True, "optimizer": "row_adam", "adversarial": 0.1}),
+    ("classify", FULL | {"excerpt": 8, "class_weights": "sqrt"}),
+    ("multilabel", FULL),
+    ("multilabel", {"class_weights": "sqrt", "label_smoothing": 0.1}),
+    ("regress", FULL),
+    ("pairs", {"max_pool": True}),
 ]
 every_variant = pytest.mark.parametrize(("task", "settings"), VARIANTS)
 
 
 def data_for(task, folder, **settings):
-    return LabelledDataModule(
-        WRITERS[task](folder / ("a.csv" if task == "classify" else "a.txt")), task=task, **settings
-    )
+    job = {"pair_column": "answer"} if task == "pairs" else {"task": task}
+    return LabelledDataModule(write_for(task, folder), **job, **settings)
 
 
 def fitted(data, steps, trainer=None, **settings):
@@ -35,13 +40,13 @@ def fitted(data, steps, trainer=None, **settings):
 def test_it_learns_under_a_stock_trainer_and_batch_mates_change_no_prediction(task, settings, tmp_path):
     data = data_for(task, tmp_path)
     model = fitted(data, 120, **settings)
-    assert model.score(data.validation)["val/f1"] > 0.9
+    assert model.score(data.validation)["val/r2" if task == "regress" else "val/f1"] > 0.9
 
     texts = [tokens for tokens, _ in data.validation["val"]][:8]
     texts.append(texts[0] + ["new"] * 40)
     for text, together in zip(texts, model.predict(texts, with_attention=True), strict=True):
         (alone,) = model.predict([text], with_attention=True)
-        np.testing.assert_allclose(together.probabilities, alone.probabilities, atol=1e-5)
+        np.testing.assert_allclose(together.probabilities, alone.probabilities, atol=1e-5, rtol=1e-6)
         if alone.attention is not None:
             np.testing.assert_allclose(together.attention, alone.attention, atol=1e-5)
             np.testing.assert_allclose(together.attention.sum(1), 1, atol=1e-5)

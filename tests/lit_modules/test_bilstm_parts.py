@@ -10,10 +10,12 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from lit_modules.bilstm.attention import PositionAttention, StructuredAttention, ZhouAttention, overlap
+from lit_modules.bilstm.decision import Decision
 from lit_modules.bilstm.lookup import LookupLSTM
 from lit_modules.bilstm.prediction import Prediction
 from lit_modules.bilstm.recurrence import Recurrence
-from lit_modules.bilstm.scores import as_bioes, examine, safe_names, span_f1, spans
+from lit_modules.bilstm.scores import examine, safe_names
+from lit_modules.bilstm.tags import as_bioes, span_f1, spans
 
 LENGTHS = torch.tensor([3, 6, 1, 5])
 REAL = torch.arange(6) < LENGTHS[:, None]
@@ -87,7 +89,7 @@ def report(task, classes, gold, predicted):
             labels = [labels] if isinstance(labels, str) else labels
             yield Prediction(0.1 / len(classes) + 0.9 * np.eye(len(classes))[list(map(classes.index, labels))], None)
 
-    return examine([(["x"], label) for label in gold], predict, classes, task)
+    return examine([(["x"], label) for label in gold], predict, Decision.plain(task, classes))
 
 
 @given(
@@ -99,7 +101,9 @@ def test_scores_equal_scikit_learns_and_an_unknown_label_is_a_mistake(pairs):
     assert found.summary["accuracy"] == pytest.approx(metrics.accuracy_score(gold, predicted))
     assert found.summary["f1"] == pytest.approx(metrics.f1_score(gold, predicted, average="macro"), abs=1e-6)
     for name, scores in found.by_class.items():
-        expected = metrics.precision_recall_fscore_support(gold, predicted, labels=[name], zero_division=0)
+        expected = metrics.precision_recall_fscore_support(
+            gold, predicted, labels=[name], average=None, zero_division=0
+        )
         assert list(scores.values()) == pytest.approx([value[0] for value in expected[:3]])
 
 

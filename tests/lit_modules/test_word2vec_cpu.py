@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from lit_modules.word2vec import cpu, cpu_kernel
 from lit_modules.word2vec.frequencies import Frequencies
+from lit_modules.word2vec.windows import alias_table, draw_windows, huffman_tree
 from tests.word2vec_reference import descend, random_tables
 
 COUNTS = np.array([900, 400, 170, 90, 50, 31, 20, 13, 9, 6, 5])
@@ -16,8 +17,8 @@ COUNTS = np.array([900, 400, 170, 90, 50, 31, 20, 13, 9, 6, 5])
 
 def windows(text, keep=None, window=3, shrink=True, negatives=4, noise=COUNTS):
     keep = np.ones(len(COUNTS), np.float32) if keep is None else keep
-    aliases = cpu.alias_table(noise / noise.sum())
-    return cpu.draw_windows(np.atleast_2d(np.int32(text)), keep, *aliases, window, shrink, negatives, 7)
+    aliases = alias_table(noise / noise.sum())
+    return draw_windows(np.atleast_2d(np.int32(text)), keep, *aliases, window, shrink, negatives, 7)
 
 
 def path(parents, node):
@@ -33,7 +34,7 @@ def test_the_kernel_is_gradient_descent_on_each_window(cbow, objective, dim, win
     text = np.random.default_rng(0).integers(0, len(COUNTS), 40)
     text[[10, 12]] = -1
     words, spans, noise = windows(text, window=window, negatives=negatives)
-    parents, rate = cpu.huffman_tree(COUNTS), 0.05 / negatives
+    parents, rate = huffman_tree(COUNTS), 0.05 / negatives
     damping = torch.linspace(0.3, 1, 2 * len(COUNTS)).view(2, -1)
 
     expected, loss, count = random_tables(len(COUNTS), dim), 0, 0
@@ -52,7 +53,9 @@ def test_the_kernel_is_gradient_descent_on_each_window(cbow, objective, dim, win
     tables = random_tables(len(COUNTS), dim)
     learn = cpu_kernel.learner(tables[0].shape[1])
     totals = learn(
-        *(table.numpy() for table in [*tables, damping]),
+        *(table.numpy() for table in tables),
+        cpu.IN_PLACE,
+        damping.numpy(),
         words,
         spans,
         noise,
@@ -89,7 +92,7 @@ def test_subsampling_windows_and_noise_have_their_distributions():
 def test_the_tree_and_the_subsampling_are_gensims():
     gensim = Gensim(hs=1, negative=0, sample=0.01, min_count=1)
     gensim.build_vocab_from_freq({str(word): int(count) for word, count in enumerate(COUNTS)})
-    parents, words = cpu.huffman_tree(COUNTS), range(len(COUNTS))
+    parents, words = huffman_tree(COUNTS), range(len(COUNTS))
     assert [len(list(path(parents, word))) for word in words] == [
         len(gensim.wv.get_vecattr(str(w), "code")) for w in words
     ]
@@ -99,7 +102,7 @@ def test_the_tree_and_the_subsampling_are_gensims():
 
 @given(st.lists(st.integers(1, 10**6), min_size=2, max_size=40))
 def test_the_hierarchical_softmax_sums_to_one(counts):
-    parents, scores = cpu.huffman_tree(np.array(counts)), np.random.default_rng(0).normal(size=len(counts))
+    parents, scores = huffman_tree(np.array(counts)), np.random.default_rng(0).normal(size=len(counts))
     chances = [
         np.prod([1 / (1 + np.exp(-sign * scores[row])) for row, sign, _ in path(parents, word)])
         for word in range(len(counts))

@@ -99,3 +99,36 @@ def test_damping_keeps_a_full_gpus_collisions_finite(counts):
     best = (words * (1 + 5 * noise / words).log() + 5 * noise * (1 + words / (5 * noise)).log()).sum().item()
     assert final_loss([factors[:, None] for factors in damping]) == pytest.approx(best, rel=0.02)
     assert not final_loss([1, 1]) < 10 * best
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("architecture", ["skipgram", "cbow"])
+def test_integer_moves_give_one_result_in_any_order_of_the_programs(architecture, deterministic, monkeypatch):
+    torch.manual_seed(0)
+    rows = torch.randint(-1, 20, (1, 7 * TILE), dtype=torch.int32).to(DEVICE)
+    launch = GPULearner._launch
+
+    def learnt(order=None, programs=4):
+        def one_by_one(self, tables, moves, given, tiles, rates):
+            for at in filter(lambda at: at < len(tiles), order):
+                launch(self, tables, moves, given, tiles[at : at + 1], rates)
+
+        monkeypatch.setattr(GPULearner, "_launch", one_by_one if order else launch)
+        learn = learner([1] * 20, architecture=architecture)
+        learn.programs = programs
+        tables = [table.to(DEVICE) for table in random_tables(20, 8)]
+        learn(*tables, rows, (0.05, 0.02), torch.Generator(DEVICE).manual_seed(1))
+        assert not any(moves.any() for moves in learn._moves)
+        return tables
+
+    together, in_turn = learnt(), learnt(programs=1)
+    for order in ([3, 2, 1, 0], [2, 0, 3, 1]):
+        torch.testing.assert_close(learnt(order), together, atol=0, rtol=0)
+    torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(learnt(programs=1), in_turn, atol=1e-3 if DEVICE == "cuda" else 1e-5, rtol=0)

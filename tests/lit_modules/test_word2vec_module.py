@@ -71,7 +71,7 @@ def test_the_rate_falls_in_a_line_to_the_runs_end(tmp_path):
     model = Word2Vec(**data.shape, lr=0.04)
 
     def watch(*_):
-        model._learn = lambda *arguments: rates.extend(arguments[3]) or torch.ones(2)
+        model._learn = model._learn_outputs = lambda *arguments: rates.extend(arguments[3]) or torch.ones(2)
 
     stock_trainer(max_steps=4, callbacks=LambdaCallback(on_train_epoch_start=watch)).fit(model, datamodule=data)
     assert rates == pytest.approx([0.04, 0.03, 0.03, 0.02, 0.02, 0.01, 0.01, 0.04e-4])

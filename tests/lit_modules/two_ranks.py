@@ -12,7 +12,8 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from data_modules.images.module import ImageDataModule
 from data_modules.text.corpus import CorpusDataModule
 from lit_modules.gan.module import GAN
-from lit_modules.word2vec.module import Word2Vec, merge
+from lit_modules.word2vec.merging import merge_ranks
+from lit_modules.word2vec.module import Word2Vec
 from pipelines.cluster.strategy import RunningRanks
 from pipelines.tracking.checkpoints import weights_sha256
 from tests.helpers import stock_trainer
@@ -55,7 +56,7 @@ def train_words(folder, strategy):
 def merged(rank):
     """Three rows: moved alike on both ranks, moved by one rank, and moved at right angles."""
     moves = torch.tensor([[[2.0, 0], [3, 0], [1, 0]], [[2, 0], [0, 0], [0, 1]]])
-    merge(table := 10 + moves[rank], torch.full((3, 2), 10.0))
+    merge_ranks(table := 10 + moves[rank], torch.full((3, 2), 10.0))
     return table - 10
 
 

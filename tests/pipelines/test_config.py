@@ -99,7 +99,8 @@ def test_every_preset_trains(preset, tmp_path):
         (["gan/quick"], False, "32-true"),
         (["gan/quick", "trainer.precision=32"], True, "32-true"),
         (["gan/quick", "gan/modern"], True, "32-true"),
-        (["bilstm/quick"], True, "32-true"),
+        (["bilstm/quick"], True, "bf16-mixed"),
+        (["bilstm/quick", "model.peepholes=true"], True, "32-true"),
     ],
 )
 def test_a_cpu_takes_bf16_only_where_that_is_faster(layers, has_bf16, precision, monkeypatch):

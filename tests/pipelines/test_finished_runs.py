@@ -64,7 +64,9 @@ def test_an_extension_on_other_devices_is_tagged(kind, tmp_path):
     assert tags(longer.run_id).get("tercet.inexact") == (None if kind == "word2vec" else "hardware: ranks 1 -> 2")
     trained = [curve for name, curve in curves(longer.run_id).items() if name.startswith("train/")]
     assert {tuple(step for step, _ in curve) for curve in trained} == {(10, 20, 30, 40)}
-    assert checkpoints.weights_sha256(pipelines.load("longer").last_weights()) == longer.weights_sha256
+    model = pipelines.load("longer")
+    model.load_state_dict(checkpoints.read(catalog.find("longer").checkpoint)["state_dict"])
+    assert checkpoints.weights_sha256(model.last_weights()) == longer.weights_sha256
 
 
 def test_a_registered_model_and_a_run_on_its_vectors_outlive_an_extension(tmp_path, monkeypatch):
@@ -116,7 +118,7 @@ def test_what_resume_refuses_of_a_finished_run_leaves_nothing_behind(overrides, 
 
 def test_an_extension_inherits_no_score(tmp_path):
     test = write_reviews(tmp_path / "test.csv", 50, seed=1)
-    first = pipelines.train(*tiny("bilstm", tmp_path, "trainer.max_steps=2", "model.lr=0.02"))
+    first = pipelines.train(*tiny("bilstm", tmp_path, "trainer.max_steps=2", "model.lr=0.02", "model.linear=false"))
     early = pipelines.evaluate(first.run_id, f"data.test={test}")["test/accuracy"]
     longer = pipelines.resume(first.run_id, "trainer.max_steps=100")
     assert "test/accuracy" not in longer.metrics | curves(longer.run_id)

@@ -34,10 +34,13 @@ def test_a_gan_starts_with_both_players_and_no_stale_best(tmp_path):
 
 
 def test_a_bilstm_matches_words_and_classes_by_name(tmp_path):
-    first = pipelines.train(*tiny("bilstm", tmp_path, "model.lr=0.02", "trainer.max_steps=100")).run_id
+    alone = ["model.linear=false", "model.calibrate=false"]  # which are fitted anew
+    first = pipelines.train(*tiny("bilstm", tmp_path, *alone, "model.lr=0.02", "trainer.max_steps=100")).run_id
     rows = [*(("new words", "another") for _ in range(9)), *reversed(list(reviews(100, seed=3)))]
     (tmp_path / "more.csv").write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in rows))
-    second = pipelines.train(*tiny("bilstm", tmp_path, *STILL, f"init={first}", f"data.train={tmp_path / 'more.csv'}"))
+    second = pipelines.train(
+        *tiny("bilstm", tmp_path, *alone, *STILL, f"init={first}", f"data.train={tmp_path / 'more.csv'}")
+    )
     ((old,), (new,)) = (pipelines.predict(run, ["w1 superb w2"]) for run in (first, second.run_id))
     assert list(new["probabilities"]) == ["another", "bad", "good"]
     old_odds, new_odds = (row["probabilities"]["bad"] / row["probabilities"]["good"] for row in (old, new))
@@ -50,7 +53,7 @@ def test_word2vec_matches_words_by_name(tmp_path):
     more.write_text("fresh " * 900 + more.read_text())
     second = pipelines.train(*tiny("word2vec", tmp_path, *STILL, f"init={first}", f"data.train={more}")).run_id
     old, new = pipelines.vectors(first), pipelines.vectors(second)
-    assert new.words[0] == "fresh"
+    assert set(new.words) == {"fresh", *old.words}
     np.testing.assert_allclose(new.vectors[[new.find(word) for word in old.words]], old.vectors, atol=1e-6)
 
 

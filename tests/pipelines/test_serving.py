@@ -83,9 +83,7 @@ def test_each_model_runs_its_own_code_and_leaves_the_users_packages_alone(tmp_pa
     second = shutil.copytree(first, tmp_path / "second")
     with zipfile.ZipFile(first / "source.zip") as original, zipfile.ZipFile(second / "source.zip", "w") as edited:
         for name in original.namelist():
-            edited.writestr(
-                name, original.read(name).replace(b"return self.model.vectors[", b"return 2 * self.model.vectors[")
-            )
+            edited.writestr(name, original.read(name).replace(b"return np.array(found", b"return 2 * np.array(found"))
     (tmp_path / "pipelines").mkdir()
     for name in ("pipelines/__init__.py", "pipelines/mine.py", "data_modules.py", "conf.py"):
         (tmp_path / name).write_text("name = 'mine'")

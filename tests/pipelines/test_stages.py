@@ -179,7 +179,7 @@ def test_sweeps_fan_out_over_their_inputs_and_pair_up_seeds(file):
     }
 
 
-@pytest.mark.parametrize(("name", "runs"), [("quick", 3), ("ladder", 18), ("losses", 6), ("folds", 5)])
+@pytest.mark.parametrize(("name", "runs"), [("quick", 3), ("ladder", 21), ("losses", 6), ("folds", 5)])
 def test_the_shipped_pipelines(name, runs):
     assert len({point.config.name for point in read_plan(f"pipelines/{name}", []).points}) == runs
 

@@ -48,6 +48,7 @@ def test_validation_alone_stops_the_run_and_chooses_its_weights(tmp_path, home):
     val = write_reviews(tmp_path / "val.csv", 40, seed=1)
     val.write_text(val.read_text().replace(",good", ",x").replace(",bad", ",good").replace(",x", ",bad"))
     layers = tiny("bilstm", tmp_path, "model.lr=0.02", f"data.val={val}", f"data.test={tmp_path / 'reviews.csv'}")
+    layers.append("model.linear=false")  # which has learnt before the first step
     result = pipelines.train(*layers, "trainer.max_steps=1000", "trainer.eval_every=2", "model.patience=1")
     best_step, best = max(curves(result.run_id)["val/f1"], key=lambda point: point[1])
     assert (result.status, result.metrics["best_val/f1"]) == ("FINISHED", best)

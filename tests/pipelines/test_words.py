@@ -63,7 +63,7 @@ def test_two_ranks_learn_as_one_does(tmp_path):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("trainer.accelerator=cuda", "deterministic=true trains on the CPU only"),
+        ("model.buckets=9", "needs model.subwords=true"),
         ("model.objective=softmax", "set data.max_vocabulary"),
         ("data.encoding=utf9", "no such encoding"),
     ],

@@ -11,10 +11,10 @@ from pipelines.tracking.run import Run
 
 
 def load(runs: list[Run]) -> Ensemble:
-    for key in ("task", "tokenizer", "max_length"):
-        if len({run.record.config["data"][key] for run in runs}) > 1:
+    for key in ("task", "tokenizer", "max_length", "pair_column"):
+        if len({run.record.config["data"].get(key) for run in runs}) > 1:
             raise UsageError(f"These runs differ in data.{key}, so they can't be averaged.")
-    models = [loading.on_the_best_device([run]) for run in runs]
+    models = [loading.on_the_best_device([run]).trained for run in runs]
     merged = all(recorded_config(run.record.config).data.merges_labels for run in runs)
     ensemble = Ensemble(models, partial(class_key, merged=merged))
     if 2 * min(len(model.classes) for model in models) <= len(ensemble.classes):

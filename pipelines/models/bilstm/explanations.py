@@ -29,7 +29,7 @@ span {{ padding: .15em .1em; border-radius: .2em; }}
 @dataclass
 class Explanation:
     tokens: list[str]
-    labels: list[str]  # one, or one for each token
+    labels: list[str]  # one, several, a number written out, or one for each token
     confidences: list[float]
     attention: list[list[float]]  # a row for each hop, or for each token
     tagged: bool
@@ -37,9 +37,9 @@ class Explanation:
 
     @property
     def heading(self) -> str:
-        return " ".join(
-            filter(None, ["" if self.tagged else f"{self.labels[0]} ({self.confidences[0]:.0%})", self.note])
-        )
+        shares = [f" ({confidence:.0%})" for confidence in self.confidences] or [""] * len(self.labels)
+        verdict = ", ".join(label + share for label, share in zip(self.labels, shares, strict=True)) or "No label"
+        return " ".join(filter(None, ["" if self.tagged else verdict, self.note]))
 
     def rows(self) -> Iterator[tuple[str, list[tuple[str, float, float]]]]:
         """Each one's caption, and its tokens with their weights and their shades from 0 to 1."""
@@ -48,6 +48,25 @@ class Explanation:
             shades = [weight / max(weights) for weight in weights]
             caption = f"{self.tokens[at]}  {self.labels[at]}" if self.tagged else hop
             yield caption, list(zip(self.tokens, weights, shades, strict=True))
+
+    def show(self) -> None:
+        """In colour on a terminal, and otherwise as figures."""
+        console = Console(highlight=False)
+        rows = list(self.rows())
+        if self.heading:
+            print(printable(self.heading))
+        if console.color_system and not console.no_color:
+            width = max(len(caption) for caption, _ in rows)
+            for caption, cells in rows:
+                words = (Text(printable(token), f"black on {_colour(shade)}") for token, _, shade in cells)
+                console.print(Text(printable(caption).ljust(width and width + 2)) + Text(" ").join(words))
+        elif self.tagged:
+            heaviest = (sorted(cells, key=lambda cell: -cell[1])[:3] for _, cells in rows)
+            looks = ("  ".join(f"{token} {weight:.2f}" for token, weight, _ in cells) for cells in heaviest)
+            print(table(list(zip(self.tokens, self.labels, looks, strict=True))))
+        else:
+            columns = zip(self.tokens, *self.attention, strict=True)
+            print(table([(token, *(f"{weight:.3f}" for weight in weights)) for token, *weights in columns]))
 
 
 def page(title: str, explanations: Iterable[Explanation]) -> str:
@@ -62,26 +81,6 @@ def page(title: str, explanations: Iterable[Explanation]) -> str:
             sections.append(f'<tr>{caption and f"<th>{escape(caption)}"}<td dir="auto">{" ".join(words)}')
         sections.append("</table>")
     return _PAGE.format(title=escape(title), sections="\n".join(sections))
-
-
-def show(explanation: Explanation) -> None:
-    """In colour on a terminal, and otherwise as figures."""
-    console = Console(highlight=False)
-    rows = list(explanation.rows())
-    if explanation.heading:
-        print(printable(explanation.heading))
-    if console.color_system and not console.no_color:
-        width = max(len(caption) for caption, _ in rows)
-        for caption, cells in rows:
-            words = (Text(printable(token), f"black on {_colour(shade)}") for token, _, shade in cells)
-            console.print(Text(printable(caption).ljust(width and width + 2)) + Text(" ").join(words))
-    elif explanation.tagged:
-        heaviest = (sorted(cells, key=lambda cell: -cell[1])[:3] for _, cells in rows)
-        looks = ("  ".join(f"{token} {weight:.2f}" for token, weight, _ in cells) for cells in heaviest)
-        print(table(list(zip(explanation.tokens, explanation.labels, looks, strict=True))))
-    else:
-        columns = zip(explanation.tokens, *explanation.attention, strict=True)
-        print(table([(token, *(f"{weight:.3f}" for weight in weights)) for token, *weights in columns]))
 
 
 def _colour(shade: float) -> str:

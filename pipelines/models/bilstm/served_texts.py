@@ -3,8 +3,10 @@
 import pandas as pd
 from mlflow import MlflowException
 
-from data_modules.labelled.records import Record
+from data_modules.labelled.records import Record, as_pair
 from data_modules.labelled.settings import LabelledSettings
+
+PAIR = "text_pair"  # the column of second texts
 
 
 def joined_columns(settings: LabelledSettings) -> list[str]:
@@ -21,5 +23,7 @@ def records(table: pd.DataFrame, settings: LabelledSettings) -> list[Record]:
     missing = [column for column in columns if column not in table]
     if missing:
         raise MlflowException.invalid_parameter_value(f"The input lacks the column {missing[0]}.")
-    rows = table[columns].fillna("").astype(str).to_numpy().tolist()
-    return [Record(f"Text {number}", " ".join(row), None, {}) for number, row in enumerate(rows, 1)]
+    texts = [" ".join(row) for row in table[columns].fillna("").astype(str).to_numpy().tolist()]
+    if settings.pair_column:
+        texts = list(map(as_pair, texts, table[PAIR].fillna("").astype(str)))
+    return [Record(f"Text {number}", text, None, {}) for number, text in enumerate(texts, 1)]

@@ -13,6 +13,8 @@ from data_modules.console import say, say_once
 from data_modules.labelled.settings import LabelledSettings
 from data_modules.text import vector_files
 from data_modules.text.log import ReadLog, details
+from lit_modules.subwords import Grams
+from pipelines.tracking import checkpoints
 
 CACHE_FORMAT = 4
 
@@ -41,4 +43,13 @@ def read(path: Path, settings: LabelledSettings | None = None) -> dict[str, Any]
     log = ReadLog(**json.loads((folder / "log.json").read_bytes()))
     for line in details([log], setting="data.vectors_encoding"):
         say_once(f"Vectors in {path.name}: {line}")
-    return {"pretrained": (words, vectors)}
+    return {"pretrained": (words, vectors), "grams": None if settings else _grams_beside(path)}
+
+
+def _grams_beside(path: Path) -> Grams | None:
+    """Of the word2vec run that wrote this file, if it has subwords."""
+    if not json.loads(path.with_name("settings.json").read_bytes())["model"].get("subwords"):
+        return None
+    from lit_modules.word2vec.module import Word2Vec
+
+    return Word2Vec.restored(checkpoints.read(path.with_name("weights.ckpt"))).vectors.grams

@@ -1,0 +1,16 @@
+# A number for each of your texts, such as its rating: set data.train, and model.vectors if you have any.
+kind: bilstm
+data:
+  task: regress
+  max_length: 100000
+model:
+  optimizer: row_adam
+  linear: true
+  calibrate: true
+  excerpt: 200
+  freeze: true
+  word_dropout: 0.2
+  lr: 0.003
+  patience: 5
+trainer:
+  max_epochs: 30

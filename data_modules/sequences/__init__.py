@@ -1,0 +1,1 @@
+"""Sequences of numbers and categories, from a table with a row for each step."""

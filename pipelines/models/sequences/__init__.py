@@ -1,0 +1,1 @@
+"""The commands and artifacts of models of sequences."""
