@@ -1,7 +1,10 @@
 """Progress and notices, on stderr."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from rich import progress
 from rich.console import Console
@@ -10,6 +13,7 @@ from data_modules.secrets import redact
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _said: set[str] = set()
+_logs: list[Path] = []  # the last is the present one
 
 
 def printable(text: str) -> str:
@@ -19,6 +23,24 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     console.print(printable(redact(message)))
+    log(message)
+
+
+def log(message: str) -> None:
+    """Adds a line to the present run's log alone."""
+    for path in _logs[-1:]:
+        with suppress(OSError), path.open("a", encoding="utf-8") as file:  # a full disk shows elsewhere
+            if not os.path.sameopenfile(file.fileno(), 2):
+                print(printable(redact(message)), file=file)
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    _logs.append(path)
+    try:
+        yield
+    finally:
+        _logs.pop()
 
 
 def say_once(message: str, topic: str | None = None) -> None:

@@ -28,6 +28,7 @@ class ModelSettings(BaseModel):
     # Patterns for the last part of a metric's name.
     headline_metrics: ClassVar[tuple[str, ...]] = ("*",)  # the scores that progress, `runs` and `compare` show
     plotted_metrics: ClassVar[tuple[str, ...]] = ("*loss*", "*acc*")  # the curves that a pipeline draws
+    deciding_metrics: ClassVar[tuple[str, ...]] = ("*acc*", "*f1*", "*loss*")  # the first that it has ranks a run
     suits_bf16: ClassVar[bool] = True  # or the default precision is fp32 on any device
 
     @staticmethod

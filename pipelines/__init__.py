@@ -22,6 +22,9 @@ _MODULES = {
     "run_pipeline": "sweeps.runner",
     "compare": "sweeps.comparison",
     "runs": "sweeps.overview",
+    "logs": "sweeps.upkeep",
+    "stop": "sweeps.upkeep",
+    "delete": "sweeps.upkeep",
     "load": "models.loading",
     "evaluate": "models.evaluation",
     "sample": "models.gan.sampling",
@@ -39,6 +42,9 @@ _MODULES = {
     "RunError": "errors",
 }
 __all__ = list(_MODULES)
+
+# An idle thread would spin for milliseconds, and on a busy machine keep the one that it waits for off the core.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # Nothing leaves the machine unasked.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -18,7 +18,7 @@ def examples(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["gan", "bilstm", "word2vec"])
+@pytest.mark.parametrize("page", ["gan", "bilstm", "word2vec", "sequences"])
 def test_each_model_under_a_stock_trainer(page):
     trainer, found = stock_trainer(max_steps=3), {}
     with mock.patch.object(lightning, "Trainer", return_value=trainer):  # only to cut the run short

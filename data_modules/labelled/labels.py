@@ -1,8 +1,6 @@
 """What a cell says: a label, several labels, a number, or a tag for each token."""
 
-import ast
 import math
-import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any
@@ -10,9 +8,8 @@ from typing import Any
 from data_modules.errors import DataError
 from data_modules.labelled.classes import several
 from data_modules.numbers import number_in
+from data_modules.text.lists import as_list
 
-_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d++""")
-_WRITTEN_LIST = re.compile(rf"\[(?:(?:{_ITEM.pattern})[,\s]*)*\]")
 _YES = ("1", "1.0", "true", "yes", "x")
 _NO = ("0", "0.0", "false", "no", "")
 
@@ -30,8 +27,8 @@ def of_task(task: str, place: str, cell: Any) -> str | list[str] | None:
 
 
 def one(place: str, cell: Any) -> str | None:
-    if isinstance(cell, str) and cell.startswith("[") and _WRITTEN_LIST.fullmatch(cell):
-        cell = items(cell)
+    if isinstance(cell, str) and cell.startswith("[") and (listed := as_list(cell)) is not None:
+        cell = listed
     if isinstance(cell, list | dict):
         if len(cell) > 1 or isinstance(cell, dict):
             raise several(place, cell)
@@ -55,23 +52,20 @@ def flagged(place: str, cells: Mapping[str, Any]) -> list[str]:
 
 def items(cell: Any) -> list[Any]:
     """Of a list; of one that pandas or NumPy has written as text; or of words with spaces between them."""
-    if cell is None or isinstance(cell, list):
-        return cell or []
-    if _WRITTEN_LIST.fullmatch(str(cell)):
-        return [ast.literal_eval(item) for item in _ITEM.findall(cell)]
-    return str(cell).split()
+    listed = as_list([] if cell is None else cell)
+    return str(cell).split() if listed is None else listed
 
 
 def _several(place: str, cell: Any) -> list[str]:
     """An empty cell says that no label applies."""
     if isinstance(cell, dict):
         return flagged(place, cell)
-    parts = cell if isinstance(cell, list) else [cell]
-    if isinstance(cell, str) and _WRITTEN_LIST.fullmatch(cell):
-        parts = items(cell)
-    elif isinstance(cell, str):
+    parts = as_list(cell)
+    if parts is None and isinstance(cell, str):
         separator = next((each for each in "|;" if each in cell), ",")
         parts = cell.split(separator)
+    elif parts is None:
+        parts = [cell]
     labels = [label for part in parts if (label := one(place, part))]
     if len(labels) > 2 and set(labels) <= {"0", "1"}:
         raise DataError(

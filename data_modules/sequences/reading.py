@@ -29,6 +29,7 @@ def read(source: Source, settings: SequenceSettings, log: ReadLog) -> Iterator[C
     def from_file(name: str) -> Iterator[Chunk]:
         if source.address == DIGITS:
             log.add_file(name, "digits, a line of pixels a step")
+            log.apply("label_column")
             return _digits(name, source.files[name])
         return read_file(source, name, settings, log, from_sheet, from_text)
 

@@ -8,6 +8,7 @@ from lit_modules.settings import ModelSettings
 
 class BiLSTMSettings(ModelSettings):
     headline_metrics = ("accuracy", "f1", "rmse", "tfidf_f1", "tfidf_rmse")
+    deciding_metrics = ("f1", "rmse")
     plotted_metrics = ("loss", "f1", "accuracy", "rmse")
 
     encoder: Literal["softmax", "mlp", "rnn", "lstm", "bilstm"] = "bilstm"

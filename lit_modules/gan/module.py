@@ -1,5 +1,5 @@
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from lit_modules.base import load_weights
 from lit_modules.gan import networks
-from lit_modules.gan.drawing import Latents, Painter
+from lit_modules.gan.drawing import Latents
 from lit_modules.gan.layers import Size, as_size
 from lit_modules.gan.losses import LOSSES, Losses, LossPair
 from lit_modules.gan.players import Batch, Players
 from lit_modules.gan.scores import ImagesInMemory, RealImages, scorer_for
 from lit_modules.gan.settings import Architecture, Features, GANSettings, Schedule
+from lit_modules.gan.trained import Drawing, weights_of
 from lit_modules.seeds import seeded, seeded_everywhere
 from lit_modules.settings import MismatchError
 
@@ -26,7 +27,7 @@ DEFAULTS = GANSettings()
 VALIDATION_SEEDS = 2**40  # far from those that score the generator which they chose
 
 
-class GAN(Players):
+class GAN(Players, Drawing):
     """`GANSettings` explains the options. With `classes`, each name to its count, it is conditional.
 
     `image_size` is a side, or a height and a width. A batch is N x C x H x W images, uint8 or floats in [-1, 1],
@@ -148,23 +149,6 @@ class GAN(Players):
 
     # Samples
 
-    def sample(
-        self, seeds: Iterable[int], label: str | None = None, generator: nn.Module | None = None, truncation: float = 1
-    ) -> np.ndarray:
-        """Each seed's image: uint8, N x H x W x C. With no `label`, classes come as often as in the training data.
-
-        `truncation` scales the noise: below 1, images are more typical and less varied.
-        """
-        return self.painter(generator, truncation).draw(seeds, self.class_number(label))
-
-    def painter(self, generator: nn.Module | None = None, truncation: float = 1) -> Painter:
-        return Painter(self.chosen if generator is None else generator, self.latents, self.image_shape, truncation)
-
-    def class_number(self, label: str | None) -> int | None:
-        if label is not None and label not in self.classes:
-            raise ValueError(f"there is no class {label}")
-        return None if label is None else list(self.classes).index(label)
-
     def pictures(self, final: bool) -> dict[str, Image]:
         return self.painter(self.chosen if final else self.averaged).pictures(final)
 
@@ -211,12 +195,6 @@ class GAN(Players):
             for split, real in benchmarks.items()
             for name, value in scorer.score(real(self.image_shape), drawn, self.ranks_share_scoring).items()
         }
-
-
-def weights_of(network: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """One network's part of a GAN's state."""
-    prefix = f"{network}."
-    return {name.removeprefix(prefix): each for name, each in state.items() if name.startswith(prefix)}
 
 
 def _names_of(code: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,28 +26,32 @@ class Networks(NamedTuple):
 
 def build(settings: GANSettings, size: Size, channels: int, reference: Tensor, seed: int) -> Networks:
     """`reference` is a batch of G's inputs: noise, and then any class code."""
-    shape = size, channels, settings.width
     inputs = reference.shape[1]
     discriminator = _discriminator(settings, size, channels, code_dim=inputs - settings.noise_dim)
-    generator: nn.Module
+    generator = generator_of(settings, size, channels, inputs, reference if settings.norm == "virtual" else None)
     if settings.architecture == "residual":
-        generator = residual.Generator(*shape, inputs, settings.blocks, settings.outer_blocks)
         return Networks(discriminator, generator, deepcopy(generator))
 
     random = seeded(seed, "weights")
     if isinstance(discriminator, dcgan.Discriminator):
         dcgan.initialise(discriminator, random)
-    if settings.architecture == "modulated":
-        generator = modulated.Generator(*shape, inputs)
+    if isinstance(generator, modulated.Generator):
         dcgan.initialise(nn.ModuleList([generator.project, generator.stages, generator.to_pixels]), random)
         return Networks(discriminator, generator, deepcopy(generator))
 
-    generator = dcgan.Generator(*shape, inputs, reference if settings.norm == "virtual" else None)
     dcgan.initialise(generator, random)
     # Always normalised by the reference batch: its statistics then belong to the averaged weights.
-    averaged = dcgan.Generator(*shape, inputs, reference.clone())
+    averaged = generator_of(settings, size, channels, inputs, reference.clone())
     averaged.load_state_dict(generator.state_dict(), strict=False)
     return Networks(discriminator, generator, averaged)
+
+
+def generator_of(settings: GANSettings, size: Size, channels: int, inputs: int, reference: Tensor | None) -> nn.Module:
+    """Only a DCGAN's has a use for the `reference` batch."""
+    shape = size, channels, settings.width, inputs
+    if settings.architecture == "residual":
+        return residual.Generator(*shape, settings.blocks, settings.outer_blocks)
+    return modulated.Generator(*shape) if settings.architecture == "modulated" else dcgan.Generator(*shape, reference)
 
 
 def _discriminator(settings: GANSettings, size: Size, channels: int, code_dim: int) -> nn.Module:

@@ -16,6 +16,7 @@ _OR_IMPORT_PATH = WrapValidator(lambda value, check: value if ":" in str(value) 
 
 class GANSettings(ModelSettings):
     headline_metrics = ("fid", "fd_*", "precision_*", "recall_*")
+    deciding_metrics = ("fid", "fd_*")
     plotted_metrics = ("?_loss", "d_real", "d_fake", "gap")
 
     generator: Annotated[str | None, "code"] = Field(None, pattern=IMPORT_PATH)

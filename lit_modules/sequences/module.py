@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
-from itertools import batched
+from itertools import batched, islice
 from typing import Any, Literal
 
 import numpy as np
@@ -12,11 +12,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from lit_modules.averaging import EMA, AveragedModel
 from lit_modules.base import load_weights
+from lit_modules.bilstm.calibration import Calibration
 from lit_modules.bilstm.decision import Decision
 from lit_modules.bilstm.inheritance import matched_outputs
 from lit_modules.bilstm.networks import Dropout
 from lit_modules.bilstm.prediction import Prediction
-from lit_modules.bilstm.scores import Examples, Report, examine, final_metrics
+from lit_modules.bilstm.scores import Examples, Report, examine, final_metrics, flags
 from lit_modules.capture import Metrics, Segments
 from lit_modules.kernels import without_tf32
 from lit_modules.seeds import seed_for, seeded_globally
@@ -28,6 +29,7 @@ from lit_modules.settings import DivergedError, MismatchError
 DEFAULTS = SequenceModelSettings()
 ROUND_STEPS = 100  # the unit of `patience`
 BASELINE_EXAMPLES = 20_000
+BLENDED_EXAMPLES = 5000  # sequences, or a twentieth as many windows
 PREDICTED_TOGETHER = 64
 
 Window = tuple[np.ndarray, np.ndarray]  # steps x features, and the places among the outputs that are wanted
@@ -57,6 +59,7 @@ class SequenceModel(AveragedModel):
         hidden: int = DEFAULTS.hidden,
         layers: int = DEFAULTS.layers,
         attention_dim: int = DEFAULTS.attention_dim,
+        linear: bool = DEFAULTS.linear,
         noise: float = DEFAULTS.noise,
         shift: float = DEFAULTS.shift,
         dropout: float = DEFAULTS.dropout,
@@ -82,7 +85,12 @@ class SequenceModel(AveragedModel):
             self.network = Network(self.settings, len(features), len(self.classes), whole, not (whole or lookahead))
         self.hold_averages(deepcopy(self.network), no_score=[-1, 0])
         self.baseline = Baseline(len(features), len(self.classes), whole)
+        self.blend = self._first_blend()
         self.reports: dict[str, Report] = {}  # of the latest `score`, by split
+
+    def _first_blend(self) -> Calibration:
+        """The weights of the network and of the baseline that hold until a validation."""
+        return Calibration([0.5, 0.5] if self.has_classes and self.settings.linear else [1], len(self.classes))
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         """The chosen network's logits, or its standardised values."""
@@ -102,7 +110,8 @@ class SequenceModel(AveragedModel):
             load_weights(network, state)
 
     def last_weights(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in super().last_weights().items() if not name.startswith("baseline.")}
+        state = super().last_weights()
+        return {name: tensor for name, tensor in state.items() if not name.startswith(("baseline.", "blend."))}
 
     # Training
 
@@ -170,10 +179,23 @@ class SequenceModel(AveragedModel):
         return examples
 
     def validate(self, validation: Mapping[str, Examples]) -> dict[str, float]:
-        report = examine(validation["val"], partial(self._answers, self.averaged), self.decision)
-        self.keep_if_best(report.merit)
+        blend = self._fitted_blend(validation["val"])
+        report = examine(validation["val"], partial(self._answers, self.averaged, blend), self.decision)
+        if self.keep_if_best(report.merit):
+            self.blend.load_state_dict(blend.state_dict())
         self.waited = self.global_step - self.best_step
         return report.metrics("val", each_class=False)
+
+    def _fitted_blend(self, examples: Examples) -> Calibration:
+        """For classes, which also calibrates their probabilities."""
+        blend = self._first_blend()
+        if self.has_classes:
+            most = BLENDED_EXAMPLES // (1 if self.network.whole else 20)
+            windows, labels = zip(*islice(examples, most), strict=True)
+            members = np.concatenate([each for each, _ in self._members(self.averaged, windows)])
+            targets = flags([[label] for own in labels for label in own], self.classes)
+            blend.fit("classify", members, targets, np.ones(len(targets)))
+        return blend
 
     def score(self, benchmarks: Mapping[str, Examples]) -> dict[str, float]:
         self.reports = {split: examine(each, self.predict, self.decision) for split, each in benchmarks.items()}
@@ -185,12 +207,24 @@ class SequenceModel(AveragedModel):
 
     def predict(self, windows: Iterable[Window]) -> Iterator[Prediction]:
         """For each, its wanted rows of probabilities or values, and those rows' attention."""
-        return self._answers(self.chosen, windows)
+        return self._answers(self.chosen, self.blend, windows)
 
     def require_finite_answers(self) -> None:
         list(self.predict([(np.ones((3, len(self.hparams["features"])), np.float32), np.zeros(1, int))]))
 
-    def _answers(self, network: Network, windows: Iterable[Window]) -> Iterator[Prediction]:
+    def _answers(self, network: Network, blend: Calibration, windows: Iterable[Window]) -> Iterator[Prediction]:
+        weights = blend.weights.cpu().numpy()
+        for members, attention in self._members(network, windows):
+            yield Prediction(self._decided(weights @ members), attention)
+
+    def _simple_answers(self, windows: Iterable[Window]) -> Iterator[Prediction]:
+        return (Prediction(self._decided(self.baseline.outputs(x)[wanted]), None) for x, wanted in windows)
+
+    def _decided(self, outputs: np.ndarray) -> np.ndarray:
+        return self.decision.probabilities(outputs[None], np.array([len(outputs)]))[0]
+
+    def _members(self, network: Network, windows: Iterable[Window]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each window: its wanted rows x members x outputs, and those rows' attention."""
         for batch in batched(windows, PREDICTED_TOGETHER):
             x = pad_sequence([torch.from_numpy(features) for features, _ in batch], batch_first=True)
             lengths = torch.tensor([len(features) for features, _ in batch])
@@ -199,11 +233,8 @@ class SequenceModel(AveragedModel):
             outputs, attention = (each.cpu().numpy() for each in found)
             if not np.isfinite(outputs).all():
                 raise DivergedError("the model's answers are no longer finite")
-            answers = self.decision.probabilities(outputs, lengths.numpy())
             for at, (features, wanted) in enumerate(batch):
-                yield Prediction(answers[at, wanted], attention[at, wanted, : len(features)])
-
-    def _simple_answers(self, windows: Iterable[Window]) -> Iterator[Prediction]:
-        for features, wanted in windows:
-            outputs = self.baseline.outputs(features)[None, wanted]
-            yield Prediction(self.decision.probabilities(outputs, np.array([len(wanted)]))[0], None)
+                members = [outputs[at, wanted]]
+                if len(self.blend.weights) > 1:
+                    members.append(self.baseline.outputs(features)[wanted])
+                yield np.stack(members, 1), attention[at, wanted, : len(features)]

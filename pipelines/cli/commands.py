@@ -64,12 +64,13 @@ def reproduce(run: RunName, overrides: Overrides = None, as_json: AsJson = False
 def run(
     pipeline: Annotated[str, typer.Argument(help="A YAML file, or a name such as pipelines/quick.")],
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[[STAGE.]key=value]...")] = None,
+    jobs: Annotated[int | None, typer.Option(help="Runs at a time; by default one for each GPU.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a pipeline's stages and sweeps, reusing what has finished."""
+    """Run a pipeline's stages, sweeps and searches, reusing what has finished."""
     from pipelines.cli import display
 
-    result = pipelines.run_pipeline(pipeline, *overrides or [])
+    result = pipelines.run_pipeline(pipeline, *overrides or [], jobs=jobs)
     print(json.dumps(asdict(result)) if as_json else display.pipeline(result), flush=True)
     raise typer.Exit({"KILLED": STOPPED, "FAILED": 1}.get(result.status, 0))
 
@@ -77,15 +78,17 @@ def run(
 @app.command()
 def compare(
     runs: Annotated[list[str], typer.Argument(metavar="RUN|PIPELINE...")],
-    metric: Annotated[list[str] | None, typer.Option(help="A metric to show; may be repeated.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(help="A metric to show, and the first to sort by; may be repeated.")
+    ] = None,
     form: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
     port: Annotated[int, typer.Option(min=1, max=65535, help="Where `tercet ui` serves, for the link.")] = 5000,
     as_json: AsJson = False,
 ) -> None:
-    """Show the settings in which runs differ, and their scores' mean and standard deviation over seeds."""
+    """Rank runs, with the settings in which they differ, and their scores' mean and spread over seeds."""
     from data_modules.console import say
 
-    found = pipelines.compare(*runs, port=port)
+    found = pipelines.compare(*runs, port=port, metrics=metric or [])
     found.check(metric or [])
     if as_json or form == "json":
         print(json.dumps(asdict(found)))
@@ -248,6 +251,42 @@ def runs(limit: Annotated[int, typer.Option(min=1, max=50000, help="How many.")]
 
     found = pipelines.runs(limit)
     print(json.dumps({"runs": found}) if as_json else display.runs(found))
+
+
+@app.command()
+def logs(run: RunName, follow: Annotated[bool, typer.Option("--follow", "-f", help="Until it ends.")] = False) -> None:
+    """Print what a run, a job or a pipeline has said."""
+    from data_modules.console import printable
+
+    for line in pipelines.logs(run, follow):
+        print(printable(line), end="", flush=True)
+
+
+@app.command()
+def stop(run: RunName, as_json: AsJson = False) -> None:
+    """Stop a run or a pipeline with a checkpoint, or take it out of the queue."""
+    status = pipelines.stop(run)
+    print(json.dumps({"status": status}) if as_json else f"It is {status}.")
+
+
+@app.command()
+def delete(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN|PIPELINE...")],
+    yes: Annotated[bool, typer.Option("--yes", help="Don't ask first.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete runs from the disk and from MLflow, for good."""
+    deleted = pipelines.delete(*runs, confirm=None if yes else _confirm)
+    print(json.dumps({"deleted": deleted}) if as_json else "\n".join(f"Deleted {each}" for each in deleted) or "Kept.")
+
+
+def _confirm(question: str) -> bool:
+    from data_modules.console import printable
+
+    try:
+        return typer.confirm(printable(question), err=True)
+    except typer.Abort:
+        raise pipelines.UsageError("Nothing was deleted. To delete without being asked, add --yes.") from None
 
 
 @app.command()

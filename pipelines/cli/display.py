@@ -2,10 +2,12 @@
 
 import json
 import shlex
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data_modules.cache import home
+from data_modules.console import printable
 from data_modules.secrets import HIDDEN
 from pipelines.cluster import slurm
 from pipelines.config.files import as_yaml
@@ -27,12 +29,18 @@ def runs(found: list[dict[str, Any]]) -> str:
         return "No runs yet."
     rows = [("RUN", "NAME", "STATUS", "STARTED", "METRICS")]
     for run in found:
-        has_failed = run["error"] and run["status"] in ("FAILED", "KILLED")
-        remark = (
-            run["error"].strip().rpartition("\n")[2][:300] if has_failed else _in_brief(run["kind"], run["metrics"])
-        )
-        rows.append((run["run_id"], run["name"], run["status"], run["started"][:16].replace("T", " "), remark))
+        rows.append((run["run_id"], run["name"], run["status"], run["started"][:16].replace("T", " "), _remark(run)))
     return table(rows)
+
+
+def _remark(run: dict[str, Any]) -> str:
+    if run["error"] and run["status"] in ("FAILED", "KILLED"):
+        return run["error"].strip().rpartition("\n")[2][:300]
+    scores = _in_brief(run["kind"], run["metrics"])
+    if "step" not in run:
+        return scores
+    left = "" if run["seconds_left"] is None else f", {timedelta(seconds=run['seconds_left'])} left"
+    return f"step {run['step']}/{run['steps'] or '?'}, {run['rate']}{left}  {scores}"
 
 
 def checks(found: "list[Check]") -> str:
@@ -108,7 +116,11 @@ def pipeline(result: "PipelineResult") -> str:
     }
     ending = endings.get(result.status) or f"For the link to MLflow: {_command()} compare {result.run_id}"
     scores = [comparison.read_text("utf-8").rstrip()] if comparison.exists() and result.status not in endings else []
-    return "\n\n".join([table(rows), *scores, ending])
+    winners = []
+    for stage, best in result.best.items():
+        settings = printable(" ".join(f"{key}={value}" for key, value in best.settings.items()))
+        winners.append(f"Best of {stage}: run {best.run_ids[0]}, with {best.metric} {best.score:.4g}\n  {settings}")
+    return "\n\n".join([table(rows), *scores, *winners, ending])
 
 
 def game(solution: "Solution") -> str:

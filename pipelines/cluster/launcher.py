@@ -21,8 +21,15 @@ from pipelines.cluster.signals import StopRequest
 from pipelines.config.files import ROOT
 from pipelines.errors import STOPPED, RunError, UsageError
 
-# A rank runs the same copy of Tercet as this process, whichever is installed.
-_RANK = f"import sys; sys.path.insert(0, {str(ROOT)!r}); from pipelines.cluster.rank import main; main()"
+
+def command(module: str) -> list[str]:
+    """Runs the module's `main` from the same copy of Tercet as this process has, whichever is installed."""
+    return [
+        sys.executable,
+        "-P",
+        "-c",
+        f"import sys; sys.path.insert(0, {str(ROOT)!r}); from {module} import main; main()",
+    ]
 
 
 def run_ranks(
@@ -41,13 +48,16 @@ def run_ranks(
             for index in range(local):
                 own = shared | {"LOCAL_RANK": index, "RANK": node * local + index}
                 environment = os.environ | {name: str(value) for name, value in own.items()}
-                command = [sys.executable, "-P", "-c", _RANK]
                 # What a user's code prints mustn't mix with the results on standard output.
-                ranks.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=environment))
+                ranks.append(
+                    subprocess.Popen(
+                        command("pipelines.cluster.rank"), stdin=subprocess.PIPE, stdout=2, env=environment
+                    )
+                )
             for index, rank in enumerate(ranks):
                 # The task goes down a pipe, where no one else can read a secret in it.
                 task = {"function": function, "arguments": arguments[index], "report": f"{scratch}/{index}.json"}
-                _tell(rank, json.dumps(task | {"path": list(map(str, sys.path))}))
+                tell(rank, json.dumps(task | {"path": list(map(str, sys.path))}))
             codes = _wait(ranks, stop, seconds)
         finally:
             for rank in ranks:
@@ -67,17 +77,17 @@ def _wait(ranks: list[subprocess.Popen[bytes]], stop: StopRequest, seconds: floa
         if None not in codes or set(codes) - {None, 0, STOPPED}:
             return codes
         if stop.made and not told:
-            _tell(ranks[0], "stop")
+            tell(ranks[0], "stop")
             told = True
         time.sleep(0.02)
     raise RunError(f"The ranks hadn't finished after {seconds:.0f} seconds.")
 
 
-def _tell(rank: subprocess.Popen[bytes], line: str) -> None:
-    assert rank.stdin is not None
+def tell(process: subprocess.Popen[bytes], line: str) -> None:
+    assert process.stdin is not None
     with suppress(BrokenPipeError):  # its exit status tells more
-        rank.stdin.write(f"{line}\n".encode())
-        rank.stdin.flush()
+        process.stdin.write(f"{line}\n".encode())
+        process.stdin.flush()
 
 
 def _first_failure(codes: list[int | None], reports: Path) -> Exception:

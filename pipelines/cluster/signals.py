@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 STOPPING = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 
@@ -34,3 +35,20 @@ def stop_on_signals(*further: int) -> Iterator[StopRequest]:
         _requests.pop()
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def stop_on_file(path: Path, request: StopRequest) -> Iterator[None]:
+    """`tercet stop` asks by a file, which reaches another machine too, and never a process that has taken an old id."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(0.2):
+            if path.exists():
+                request.made = True
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()

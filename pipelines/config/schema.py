@@ -77,6 +77,8 @@ class TrainerSettings(Section):
     """Steps between points of the curves, each the mean since the last."""
     eval_every: int | None = Field(None, ge=1)
     """Steps between pictures and scores; by default an epoch or, for a GAN and word2vec, a twentieth of the run."""
+    stop_unless: Annotated[str | None, "repeat"] = Field(None, pattern=r"^.+ [<>]=( -?(inf|\d+(\.\d+)?(e[-+]?\d+)?))+$")
+    """Set by a search, as in `val/f1 >= 0.6 0.7`: what the best score so far must reach at each validation in turn."""
     checkpoint_every: Annotated[int | None, "incidental"] = Field(None, ge=1)
     """Steps between checkpoints; by default one is saved every minute."""
     keep_checkpoints: Annotated[int, "incidental"] = Field(2, ge=0)

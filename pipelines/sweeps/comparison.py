@@ -8,13 +8,17 @@ from data_modules.console import say
 from pipelines.errors import UsageError
 from pipelines.sweeps.grouping import Comparison, group
 from pipelines.sweeps.overview import refresh
+from pipelines.sweeps.ranking import ranked
 from pipelines.tracking import catalog
 from pipelines.tracking.run import Run
 from pipelines.tracking.store import Store
 
 
-def compare(*references: str | Path, port: int = 5000) -> Comparison:
-    """Of runs, and of pipelines' runs. The link is to the tracking server, or to `tercet ui` on `port`."""
+def compare(*references: str | Path, port: int = 5000, metrics: Sequence[str] = ()) -> Comparison:
+    """Of runs, and of pipelines' runs, the best first: by the first of the `metrics`, or else on validation data.
+
+    The link is to the tracking server, or to `tercet ui` on `port`.
+    """
     runs = list({run.id: run for reference in references for run in catalog.find_all(reference)}.values())
     finished = [run for run in runs if run.record.status == "FINISHED"]
     for run in runs:
@@ -23,7 +27,7 @@ def compare(*references: str | Path, port: int = 5000) -> Comparison:
             say(f"Leaving out {run.record.config['name']} ({run.id[:8]}), which is {run.record.status}.")
     if not finished:
         raise UsageError("None of these runs has finished, so there are no scores to compare.")
-    return Comparison(group(finished), link(finished, port))
+    return ranked(group(finished), metrics, link(finished, port))
 
 
 def link(runs: Sequence[Run], port: int = 5000) -> str | None:

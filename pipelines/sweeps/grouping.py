@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from statistics import fmean, stdev
 from typing import Any
@@ -18,6 +18,7 @@ from pipelines.config import roles
 from pipelines.config.kinds import final_scores
 from pipelines.config.merging import flatten
 from pipelines.errors import UsageError
+from pipelines.sweeps import validation
 from pipelines.tables import table
 from pipelines.tracking import catalog, evaluations
 from pipelines.tracking.evaluations import Evaluation
@@ -40,12 +41,15 @@ class Group:
     settings: dict[str, Any]  # those in which the groups of its kind differ
     metrics: dict[str, Spread]  # those that all of its runs have
     evaluated_on: dict[str, str]  # the address behind each label of `tercet evaluate`
+    data: str | None = None  # the training data's fingerprint
+    is_best: bool = False
 
 
 @dataclass
 class Comparison:
     groups: list[Group]
     link: str | None = None
+    verdicts: dict[str, str] = field(default_factory=dict)  # by kind, once they are ranked
 
     def as_table(self, metrics: Sequence[str] = ()) -> str:
         """One for each kind of model. By default it has the main scores, or else the losses."""
@@ -59,10 +63,10 @@ class Comparison:
             for group in groups:
                 settings = ("-" if value is None else str(value) for value in group.settings.values())
                 cells = (_cell(group.metrics.get(name)) for name in shown)
-                rows.append([group.name, str(len(group.run_ids)), *settings, *cells])
+                rows.append([group.name + " *" * group.is_best, str(len(group.run_ids)), *settings, *cells])
             evaluated = {label: address for group in groups for label, address in group.evaluated_on.items()}
             notes = [f"Evaluated on {label}: {printable(address)}" for label, address in evaluated.items()]
-            tables.append("\n".join([table(rows), *notes]))
+            tables.append("\n".join(filter(None, [table(rows), self.verdicts.get(kind), *notes])))
         return "\n\n".join(tables)
 
     def as_csv(self, metrics: Sequence[str] = ()) -> str:
@@ -114,7 +118,8 @@ def group(runs: Sequence[Run]) -> list[Group]:
         evaluated_on = {each.label: each.data for identity in ids for each in evaluated[identity]}
         if len({frozenset(each.key for each in evaluated[identity]) for identity in ids}) > 1:
             say(f"Leaving out the evaluations that only some of the {len(ids)} runs of {_name(records[0])} have.")
-        groups.append(Group(_name(records[0]), kind, ids, differing, metrics, evaluated_on))
+        data = (records[0].provenance or {})["data"]["fingerprint"]
+        groups.append(Group(_name(records[0]), kind, ids, differing, metrics, evaluated_on, data))
     return groups
 
 
@@ -122,6 +127,10 @@ def _scores(runs: Sequence[Run], evaluated: dict[str, list[Evaluation]]) -> dict
     """Each run's own, and its later ones. Those have the data's label in their names, where it tells any apart."""
     results = [run.result() for run in runs]
     scores = {each.run_id: each.metrics | {"train_seconds": each.train_seconds} for each in results}
+    for run, metrics in zip(runs, scores.values(), strict=True):
+        deciding = validation.deciding_metric(run.record.config["kind"], metrics)
+        if deciding and "best_val/step" in metrics and (score := validation.of_its_weights(run, deciding)) is not None:
+            metrics[f"best_{deciding}"] = score
     own_names = {name for metrics in scores.values() for name in metrics}
     keys = defaultdict(set)  # of the evaluations that give each name
     labels: dict[str, str] = {}  # one for each key, since the same data may have had several names

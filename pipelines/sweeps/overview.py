@@ -9,6 +9,8 @@ from pipelines.tracking.delivery import deliver_all
 from pipelines.tracking.run import ENDED, Run
 from pipelines.tracking.store import Store
 
+RECENT_POINTS = 10
+
 
 def runs(limit: int = 50) -> list[dict[str, Any]]:
     """The newest runs in the store."""
@@ -16,11 +18,31 @@ def runs(limit: int = 50) -> list[dict[str, Any]]:
     store.check()
     refresh(store)
     try:
-        return store.newest_runs(limit)
+        return [entry | _progress(entry) for entry in store.newest_runs(limit)]
     except Exception as error:
         if not store.mend(error):
             raise
     return runs(limit)
+
+
+def _progress(entry: dict[str, Any]) -> dict[str, Any]:
+    """Of a live run, from the last points of its journal since it started: its step, its rate and its time left."""
+    run = catalog.on_disk(entry["run_id"]) if entry["status"] == "RUNNING" else None
+    points: list[tuple[int, int]] = []
+    rate = None
+    for event, _ in run.events() if run else ():
+        if event["kind"] == "status":
+            points.clear()
+        for name, value in event.get("metrics", {}).items():
+            if name.endswith("_per_second"):
+                points.append((event["step"], event["time"]))
+                rate = f"{value:,.0f} {name.removeprefix('train/').removesuffix('_per_second')}/s"
+    if not run or not points:
+        return {}
+    (first_step, first_time), (step, time) = points[-RECENT_POINTS:][0], points[-1]
+    steps = run.record.planned_steps
+    left = (steps - step) * (time - first_time) / (step - first_step) / 1000 if steps and step > first_step else None
+    return {"step": step, "steps": steps, "rate": rate, "seconds_left": left and round(left)}
 
 
 def refresh(store: Store, quietly: bool = False) -> None:

@@ -1,10 +1,10 @@
 """A pipeline's file, read and unfolded into the runs that it asks for."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, takewhile
 from math import prod
 from typing import Any
 
@@ -16,9 +16,12 @@ from pipelines.config.merging import Layer, flatten, is_override, load_config, m
 from pipelines.config.schema import Config, fields
 from pipelines.config.validation import schema_for
 from pipelines.errors import MISTAKES, UsageError
+from pipelines.sweeps.search import OPTIONS, Search, is_of_search
 from pipelines.training.inputs import can_take, keys_that_take_runs, kind_taken
 
 FROM_STAGE = "stage:"
+FROM_BEST = "best:"
+REPEATS = ("seed", "data.fold")
 MOST_RUNS = 1000
 DATA_KEYS = ("data.train", "data.val", "data.test")
 
@@ -32,6 +35,15 @@ class Point:
     config: Config
     needs: "Point | None"  # the run that it starts from
     input_key: str | None  # the setting that names that run
+    layers: list[Layer]  # its settings, without those in which it only repeats another run
+
+    @property
+    def variant(self) -> str:
+        """Equal for the runs that repeat each other with other seeds or folds."""
+        return str({key: value for key, value in self.varied.items() if not key.endswith(REPEATS)})
+
+
+Best = Callable[[str], list[Point]]  # the runs of a stage's best variant
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,15 @@ class Plan:
     name: str
     experiment: str
     stages: dict[str, dict[str, Any]]  # as the file and the overrides give them
+    searches: dict[str, Search]  # by stage
     points: list[Point]  # each after the one that it needs
+    open_stages: set[str]  # whose runs depend on scores. Their `points` only stand in, to be checked ahead
+
+    def unfold(self, stage: str, earlier: list[Point], best: Best, trial: dict[str, Any] | None = None) -> list[Point]:
+        """The stage's runs or, in a search, those of one trial."""
+        values = {key: value for key, value in self.stages[stage].items() if not is_of_search(key)}
+        with in_stage(stage):
+            return list(_unfold(stage, values | {"experiment": self.experiment}, earlier, best, trial or {}))
 
 
 def read_plan(file: str, layers: Sequence[Layer]) -> Plan:
@@ -62,22 +82,42 @@ def read_plan(file: str, layers: Sequence[Layer]) -> Plan:
                 whole[key] = value
                 continue
             setting, chosen = _addressed(stages, key)
-            if setting.startswith("sweep.") and is_override(layer):
+            is_a_list = setting.startswith(("sweep.", "search.")) and not setting.endswith((".low", ".high", ".log"))
+            if is_a_list and is_override(layer):
                 value = [value_of(each.strip()) for each in str(value or "null").strip("[]").split(",")]
             for name in chosen:
                 changes[name][setting] = value
-    for name, values in stages.items():  # a fixed value ends a sweep
-        unswept = {key: values[key] for key in values if key.removeprefix("sweep.") not in changes[name]}
+    for name, values in stages.items():  # a fixed value ends a sweep, or a search
+        unswept = {key: values[key] for key in values if _setting_in(key) not in changes[name].keys() - {key}}
         stages[name] = merge(unswept, changes[name])
 
-    points: list[Point] = []
-    for name, values in stages.items():
-        with in_stage(name):
-            points += _unfold(name, values | {"experiment": whole["experiment"]}, points)
-    for point in points:  # data from Python, by the address of its copy
+    plan = Plan(str(whole["name"])[:250], str(whole["experiment"]), stages, {}, [], set())
+    for name in stages:
+        _add_stage(plan, name)
+    for point in plan.points:  # data from Python, by the address of its copy
         objects = [key for key, value in stages[point.stage].items() if key in DATA_KEYS and is_data_itself(value)]
         stages[point.stage] |= {key: point.config.get(key) for key in objects}
-    return Plan(str(whole["name"])[:250], points[0].config.experiment, stages, points)
+    return plan
+
+
+def _add_stage(plan: Plan, stage: str) -> None:
+    def any_variant(name: str) -> list[Point]:
+        own = [point for point in plan.points if point.stage == name]
+        return [point for point in own if point.variant == own[0].variant]
+
+    values = plan.stages[stage]
+    with in_stage(stage):
+        search = Search.of(values)
+    extremes = search.extremes() if search else [{}]
+    points = [point for trial in extremes for point in plan.unfold(stage, plan.points, any_variant, trial)]
+    if search:
+        plan.searches[stage] = search
+        if len(plan.points) + search.trials * len(points) // len(extremes) > MOST_RUNS:
+            raise UsageError(f"A pipeline has at most {MOST_RUNS} runs: ask for fewer trials in stage {stage}.")
+    takes_a_best = any(isinstance(value, str) and value.startswith(FROM_BEST) for value in values.values())
+    if search or takes_a_best or any(point.needs and point.needs.stage in plan.open_stages for point in points):
+        plan.open_stages.add(stage)
+    plan.points.extend(points)
 
 
 @contextmanager
@@ -90,7 +130,7 @@ def in_stage(name: str) -> Iterator[None]:
 
 
 def _stage(file: str, name: str, values: Any) -> dict[str, Any]:
-    if not re.fullmatch(r"[\w-]{1,50}", name) or name in ("data", "model", "trainer", "cluster", "sweep"):
+    if not re.fullmatch(r"[\w-]{1,50}", name) or name in ("data", "model", "trainer", "cluster", "sweep", "search"):
         raise UsageError(f"In {file}, rename the stage {name}: use letters, digits and dashes, and no section's name.")
     if not isinstance(values, dict) or not isinstance(values.get("preset") or values.get("kind"), str):
         raise UsageError(f"In {file}, the stage {name} needs a `preset:`, such as bilstm/classify, or a `kind:`.")
@@ -102,15 +142,27 @@ def _addressed(stages: dict[str, dict[str, Any]], key: str) -> tuple[str, list[s
     first, _, rest = key.partition(".")
     if first in stages and rest:
         return rest, [first]
-    known = {name: _settings_of(name, values) for name, values in stages.items()}
-    if chosen := [name for name in stages if key.removeprefix("sweep.") in known[name] or key == "cluster"]:
+    known = {name: _settings_of(name, stages) for name in stages}
+    searching = [name for name, values in stages.items() if any(map(is_of_search, values))]
+    if key in OPTIONS and searching:
+        return key, searching
+    if chosen := [name for name in stages if _setting_in(key) in known[name] or key == "cluster"]:
         return key, chosen
     keys = [prefix + setting for name in stages for setting in known[name] for prefix in ("", f"{name}.")]
     raise UsageError(f"No stage has a setting {key}.{suggest(key, keys) or ' The stages are ' + ', '.join(stages)}")
 
 
-def _settings_of(stage: str, values: dict[str, Any]) -> list[str]:
+def _setting_in(key: str) -> str:
+    return re.sub(r"^sweep\.|^search\.(.*?)(\.(low|high|log))?$", r"\1", key)
+
+
+def _settings_of(stage: str, stages: dict[str, dict[str, Any]]) -> list[str]:
     """The keys that a stage's kind of model and of data have."""
+    values = stages[stage]
+    if str(values.get("preset")).startswith(FROM_BEST):
+        earlier = dict(takewhile(lambda item: item[0] != stage, stages.items()))
+        named = _stage_named(values["preset"])
+        return _settings_of(named, earlier) if named in earlier else []
     deciding = {key: value for key, value in values.items() if key in ("kind", "data.kind")}
     with in_stage(stage):
         return [key for key, _ in fields(schema_for(merge_layers([*_preset(values), deciding]), imports_code=True))]
@@ -120,10 +172,13 @@ def _preset(values: dict[str, Any]) -> list[str]:
     return [values["preset"]] if "preset" in values else []
 
 
-def _unfold(stage: str, values: dict[str, Any], earlier: list[Point]) -> Iterator[Point]:
+def _unfold(
+    stage: str, values: dict[str, Any], earlier: list[Point], best: Best, trial: dict[str, Any]
+) -> Iterator[Point]:
+    base = _base(values, best)
     fixed = {key: value for key, value in values.items() if key != "preset" and not key.startswith("sweep.")}
     axes = {key.removeprefix("sweep."): value for key, value in values.items() if key.startswith("sweep.")}
-    folds = str(fixed.get("data.folds"))
+    folds = str((merge_layers(base[1:]) | fixed).get("data.folds"))
     if folds.isdecimal() and int(folds) <= MOST_RUNS and fixed.get("data.fold") is None:
         axes.setdefault("data.fold", list(range(int(folds))))
     for key, options in axes.items():
@@ -133,16 +188,30 @@ def _unfold(stage: str, values: dict[str, Any], earlier: list[Point]) -> Iterato
         raise UsageError(f"A pipeline has at most {MOST_RUNS} runs: sweep fewer values.")
 
     for choice in product(*axes.values()):
-        own = dict(zip(axes, choice, strict=True))
-        settings = merge(fixed, own)
-        config = load_config(*_preset(values), settings)
+        own = trial | dict(zip(axes, choice, strict=True))
+        config = load_config(*base, merge(fixed, own))
+        layers = [*base, merge(fixed, {key: value for key, value in own.items() if key not in REPEATS})]
         input_key = _input_key(config)
-        upstream: Sequence[Point | None] = _upstream(config, input_key, own, earlier) if input_key else [None]
+        upstream: Sequence[Point | None] = _upstream(config, input_key, own, earlier, best) if input_key else [None]
         for needs in upstream:
             varied = _inherited(needs) | own if needs else own
             parts = (f"{key.rpartition('.')[2]}={_in_short(value, axes.get(key, []))}" for key, value in varied.items())
             name = "-".join([str(fixed.get("name") or stage), *parts])[:250]
-            yield Point(stage, varied, config.with_value("name", name), needs, input_key)
+            yield Point(stage, varied, config.with_value("name", name), needs, input_key, layers)
+
+
+def _base(values: dict[str, Any], best: Best) -> list[Layer]:
+    """The preset, or all the settings of an earlier stage's best run."""
+    if not str(values.get("preset")).startswith(FROM_BEST):
+        return [*_preset(values)]
+    winners = best(_stage_named(values["preset"]))
+    if not winners:
+        raise UsageError(f"preset: {values['preset']} must name an earlier stage.")
+    return winners[0].layers
+
+
+def _stage_named(value: str) -> str:
+    return value.partition(":")[2].strip()
 
 
 def _inherited(point: Point) -> dict[str, Any]:
@@ -164,16 +233,17 @@ def _in_short(value: Any, options: list[Any]) -> str:
 
 def _input_key(config: Config) -> str | None:
     """The setting that names an earlier stage, if any."""
-    keys = [key for key in keys_that_take_runs(config) if str(config.get(key)).startswith(FROM_STAGE)]
+    keys = [key for key in keys_that_take_runs(config) if str(config.get(key)).startswith((FROM_STAGE, FROM_BEST))]
     if len(keys) > 1:
         raise UsageError(f"Only one of {' and '.join(keys)} can name a stage.")
     return keys[0] if keys else None
 
 
-def _upstream(config: Config, key: str, own: dict[str, Any], earlier: list[Point]) -> list[Point]:
-    """Every run of the stage that is named or, if both stages sweep seeds, those with the same seed."""
-    stage = config.get(key).removeprefix(FROM_STAGE).strip()
-    found = [point for point in earlier if point.stage == stage and can_take(config, key, point.config.kind)]
+def _upstream(config: Config, key: str, own: dict[str, Any], earlier: list[Point], best: Best) -> list[Point]:
+    """Every run of the stage that is named, or of its best variant; if both stages sweep seeds, of the same seed."""
+    stage = _stage_named(config.get(key))
+    offered = best(stage) if config.get(key).startswith(FROM_BEST) else earlier
+    found = [point for point in offered if point.stage == stage and can_take(config, key, point.config.kind)]
     if not found:
         hint = suggest(stage, {point.stage for point in earlier} - {stage})
         raise UsageError(f"{key}={config.get(key)} must name an earlier {kind_taken(config, key)} stage.{hint}")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipelines.config.kinds import model_settings
-from pipelines.sweeps.grouping import Comparison, Group, group
+from pipelines.sweeps.grouping import Group, group
+from pipelines.sweeps.ranking import ranked
 from pipelines.tracking import catalog
 from pipelines.tracking.run import Run
 
@@ -19,7 +20,7 @@ def conclude(parent: Run, failed: bool = False) -> None:
     members = [catalog.on_disk(identity) for identity in parent.record.members]
     finished = [run for run in members if run and run.record.status == "FINISHED"]
     if finished:
-        comparison = Comparison(group(finished))
+        comparison = ranked(group(finished), parent.record.config.get("metrics", ()))
         table = comparison.as_table()
         parent.log_artifact("comparison.txt", table + "\n")
         parent.log_artifact("comparison.csv", comparison.as_csv())

@@ -32,15 +32,28 @@ def find(reference: str | Path, to_resume: bool = False) -> Run:
     return found
 
 
-def find_all(reference: str | Path) -> list[Run]:
-    """The run, or the runs of a pipeline, which may also be named by its file."""
+def find_any(reference: str | Path, in_this_home: bool = False) -> Run:
+    """A run or a pipeline, which may also be named by its file."""
     reference = str(reference)
     if reference.startswith("pipelines/") or reference.endswith((".yaml", ".yml")):
         reference = read_yaml(reference).get("name") or default_name(reference)
-    found = _find(reference)
+    found = _find(reference, to_resume=in_this_home)
+    if in_this_home and found.outside:
+        raise UsageError(f"{reference} lies outside this TERCET_HOME: set that to the folder which holds it.")
+    return found
+
+
+def find_all(reference: str | Path) -> list[Run]:
+    """The run, or the runs of a pipeline."""
+    found = find_any(reference)
     if found.record.config["kind"] != PIPELINE:
         return [found]
-    return [find_again(str(found.folder.with_name(each)) if found.outside else each) for each in found.record.members]
+    present = [each for each in found.record.members if found.folder.with_name(each).exists()]
+    if len(present) < len(found.record.members):
+        say_once(f"Some runs of {found.record.config['name']} have been deleted.")
+    if not present:
+        raise UsageError(f"The pipeline {reference} has no runs.")
+    return [find_again(str(found.folder.with_name(each)) if found.outside else each) for each in present]
 
 
 def find_again(reference: str) -> Run:

@@ -150,7 +150,7 @@ def _follow_the_home() -> None:
         )
         for old in [location for (location,) in locations if _is_in_another_home(location)]:
             _replace_prefix(database, old, root)
-            _replace_prefix(database, str(_as_path(old)), str(_as_path(root)))
+            _replace_prefix(database, str(as_path(old)), str(as_path(root)))
         # MLflow's own default is a folder in whichever one it was first started from.
         if database.execute(
             "SELECT 1 FROM experiments WHERE experiment_id = 0 AND artifact_location != ?", [root]
@@ -161,16 +161,16 @@ def _follow_the_home() -> None:
 def _is_in_another_home(location: str) -> bool:
     if not (location.startswith("file:") and location.endswith("/artifacts")):
         return False
-    other = _as_path(location).parent
+    other = as_path(location).parent
     try:
         return other.resolve() != home().resolve() and (
-            (other / HOME_MARKER).exists() or not _as_path(location).exists()
+            (other / HOME_MARKER).exists() or not as_path(location).exists()
         )
     except PermissionError:  # it was copied from another user's
         return True
 
 
-def _as_path(location: str) -> Path:
+def as_path(location: str) -> Path:
     return Path(unquote(urlsplit(location).path))
 
 

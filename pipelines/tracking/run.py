@@ -3,6 +3,7 @@
 run.json        settings, provenance, status and result, replaced atomically
 journal.jsonl   everything that MLflow is to receive, in order
 artifacts/      the files that the journal names
+log.txt         what the run has said
 checkpoints/
 snapshots/      weights from along the run, for models that use them
 source/         the files that the run imports, Tercet's and the user's
@@ -119,6 +120,8 @@ class Run:
         self.reference = str(outside or self.id)  # finds it again
         self.source = folder / "source"
         self.journal = folder / "journal.jsonl"
+        self.log_file = folder / "log.txt"
+        self.stop_file = folder / "stop"  # asks it to stop
         self.artifacts = folder / "artifacts"
         self.checkpoint = folder / "checkpoints" / "last.ckpt"
         self._alive = FileLock(folder / "alive.lock")
@@ -232,6 +235,7 @@ class Run:
         except Timeout:
             raise UsageError(f"Run {self.id} is still alive: stop it first, or wait for it.") from None
         with lock:
+            self.stop_file.unlink(missing_ok=True)
             yield
 
     def is_held(self) -> bool:

@@ -3,9 +3,10 @@
 import json
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
@@ -13,8 +14,9 @@ from filelock import FileLock
 from data_modules.cache import write_atomically
 from data_modules.console import say_once
 from data_modules.secrets import redact
+from pipelines.tracking import showcase
 from pipelines.tracking.run import BOOKMARK, ENDED, Run
-from pipelines.tracking.store import Store, in_brief
+from pipelines.tracking.store import Store, in_brief, is_unreachable
 
 EVENTS_A_REQUEST = 200
 SLOW_REFUSAL_SECONDS = 10  # after one such, the other files wait for the next delivery
@@ -68,6 +70,8 @@ def upload(store: Store, run: Run, retry: bool = True, wait: float = -1) -> None
         while batch := list(islice(run.events(offset), EVENTS_A_REQUEST)):
             events = [event for event, _ in batch]
             _send_values(store, run, events)
+            if any(event["kind"] == "params" for event in events):
+                _if_it_can(showcase.describe_data, store, run)
             backlog.files += [event["name"] for event in events if event["kind"] == "artifact"]
             if statuses := [event for event in events if event["kind"] == "status"]:
                 backlog.end = statuses[-1] if statuses[-1]["status"] in ENDED else None
@@ -78,10 +82,23 @@ def upload(store: Store, run: Run, retry: bool = True, wait: float = -1) -> None
             write_atomically(bookmark, str(offset).encode())
 
         _send_files(store, run, backlog)
+        is_finished = run.record.status == "FINISHED" or (backlog.end or {}).get("status") == "FINISHED"
+        if is_finished and run.is_own and not backlog.refused:
+            _if_it_can(showcase.list_model, store, run)
         if backlog.end:
             client.set_terminated(run.id, backlog.end["status"], backlog.end["time"])
             backlog.end = None
         backlog.save(run)
+
+
+def _if_it_can(show: Callable[[Store, Run], None], store: Store, run: Run) -> None:
+    """An older server lacks some of the pages, which holds up nothing else."""
+    try:
+        show(store, run)
+    except Exception as error:
+        if is_unreachable(error):
+            raise
+        say_once(f"MLflow's pages lack a part of run {run.id}: {redact(in_brief(error))}", f"{show} {store.label}")
 
 
 def _offset_in(bookmark: Path) -> int:
@@ -148,11 +165,11 @@ def _send_files(store: Store, run: Run, backlog: Backlog) -> None:
     names = {name for name in backlog.files if not (name == "uncommitted.diff" and store.label)}
     sizes = {name: path.stat().st_size for name in names if (path := run.artifacts / name).exists()}
     refused = (set(backlog.refused) - set(backlog.files)) | sizes.keys()
+    root = store.client.get_run(run.id).info.artifact_uri if sizes else ""
     for name in sorted(sizes, key=sizes.__getitem__):
         began = time.monotonic()
         try:
-            folder = str(PurePosixPath(name).parent).strip(".")
-            store.client.log_artifact(run.id, str(run.artifacts / name), folder or None)
+            showcase.send_file(store, run, root, name)
             refused.remove(name)
         except Exception as error:  # each kind of artifact store has errors of its own
             backlog.cause = redact(in_brief(error))

@@ -1,6 +1,7 @@
 """What happens between steps: timing, pictures, progress, and a check of the ranks' start."""
 
 import math
+import re
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -13,13 +14,16 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from data_modules.base import DataModule
-from data_modules.console import console, say
+from data_modules.console import console, log, say
 from lit_modules.base import Model
 from lit_modules.settings import DivergedError
 from pipelines.errors import UsageError
 from pipelines.tracking import checkpoints
 from pipelines.tracking.run import Run
 from pipelines.training.loop import is_last_step
+
+BAR_WIDTH = 14
+LOG_SECONDS = 15
 
 
 class Clock(Callback):
@@ -99,10 +103,7 @@ class Progress(Callback):
 
     def __init__(self) -> None:
         self._bar = progress.Progress(
-            progress.TextColumn("Training"),
-            progress.BarColumn(bar_width=20),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(elapsed_when_finished=True),
+            progress.BarColumn(bar_width=BAR_WIDTH),
             progress.TextColumn("{task.description}", markup=False),
             console=console,
             refresh_per_second=2,
@@ -115,35 +116,74 @@ class Progress(Callback):
         total = trainer.max_steps if trainer.max_steps > 0 else by_epochs
         self._total = int(total) if math.isfinite(total) else None
         self._task = self._bar.add_task("", total=self._total, completed=trainer.global_step)
-        self._shown_at = self._began_at = time.monotonic()
+        self._drawn_at = self._logged_at = self._began_at = time.monotonic()
         self._first_step = trainer.global_step
         self._bar.start()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        if time.monotonic() - self._shown_at > (0.25 if console.is_terminal else 15) and not is_last_step(trainer):
-            self._show(trainer)
+        if time.monotonic() - self._drawn_at > 0.25 and not is_last_step(trainer):
+            self._show(trainer, in_the_log=time.monotonic() - self._logged_at > LOG_SECONDS)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._show(trainer)
+        self._show(trainer, in_the_log=True)
         self.on_exception()
 
     def on_exception(self, *_: Any) -> None:
         if console.is_terminal:
             self._bar.stop()
 
-    def _show(self, trainer: Trainer) -> None:
-        self._shown_at = time.monotonic()
+    def _show(self, trainer: Trainer, in_the_log: bool) -> None:
+        self._drawn_at = time.monotonic()
+        if not (in_the_log or console.is_terminal):
+            return
         metrics = trainer.progress_bar_metrics or trainer.callback_metrics
-        latest = "  ".join(f"{name.removeprefix('train/')} {value:.3f}" for name, value in list(metrics.items())[:8])
-        self._bar.update(self._task, completed=trainer.global_step, description=latest)
-        if not console.is_terminal:
-            say(f"Step {trainer.global_step}/{self._total or '?'}{self._time_left(trainer.global_step)}  {latest}")
+        parts = [f"Step {trainer.global_step}/{self._total or '?'}{self._time_left(trainer.global_step)}"]
+        parts += [f"{name.removeprefix('train/')} {value:.3f}" for name, value in list(metrics.items())[:8]]
+        if in_the_log:
+            self._logged_at = self._drawn_at
+            (log if console.is_terminal else say)("  ".join(parts))
+        while len("  ".join(parts)) >= console.width - BAR_WIDTH and len(parts) > 1:
+            parts.pop()
+        self._bar.update(self._task, completed=trainer.global_step, description="  ".join(parts))
 
     def _time_left(self, step: int) -> str:
         if not self._total or not self._first_step < step < self._total:
             return ""
         seconds = (self._total - step) * (time.monotonic() - self._began_at) / (step - self._first_step)
         return f", {timedelta(seconds=round(seconds))} left"
+
+
+class Pace(Callback):
+    """Ends a run that falls behind `trainer.stop_unless`."""
+
+    def __init__(self, condition: str, run: Run | None) -> None:
+        self._metric, relation, bars = re.split(" ([<>])= ", condition)
+        self._sign = 1 if relation == ">" else -1
+        self._bars = [self._sign * float(bar) for bar in bars.split()]
+        self._scores: list[float] = []
+        self._run = run
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.should_stop |= self._is_behind  # a run may have died between its last step and its results
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._metric in trainer.callback_metrics:
+            self._scores.append(self._sign * float(trainer.callback_metrics[self._metric]))
+        if trainer.strategy.reduce_boolean_decision(self._is_behind, all=False) and not is_last_step(trainer):
+            trainer.should_stop = True
+            if self._run:
+                say(f"Its {self._metric} is behind that of the earlier trials.")
+                self._run.log_tags({"tercet.hopeless": "true"})
+
+    @property
+    def _is_behind(self) -> bool:
+        return 0 < len(self._scores) <= len(self._bars) and max(self._scores) < self._bars[len(self._scores) - 1]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"scores": self._scores}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._scores = state_dict["scores"]
 
 
 class AfterSetup(Callback):

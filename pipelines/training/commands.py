@@ -52,7 +52,7 @@ def resume(run: str | Path, *overrides: Layer) -> Result | None:
         if found.record.status != "FINISHED":
             return _resume(found, config, changed)
         if changed & (LIMITS | roles.keys_with(config, "patience")):
-            config = _patient_enough(found, config, changed)
+            config = _patient_enough(found, config, changed).changed("trainer", stop_unless=None)
             continuation.require_more_steps(found, config.trainer.max_steps)  # before any job is queued
             return _start(config, extends=found)
         return _result_as_it_is(found, config, changed)

@@ -17,7 +17,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from data_modules.base import DataModule, as_one_batch
-from data_modules.console import say
+from data_modules.console import logging_to, say
 from data_modules.loaders import share_of
 from data_modules.paths import Split
 from data_modules.sources import Source
@@ -41,6 +41,7 @@ from pipelines.training.callbacks import (
     AfterSetup,
     Clock,
     FiniteAnswers,
+    Pace,
     PicturesAndSnapshots,
     Progress,
     SameData,
@@ -58,6 +59,8 @@ def fit(config: Config, data: DataModule, stop: StopRequest, run: Run | None, ch
     with ExitStack() as stack:
         stack.enter_context(process_set_up(config))
         stack.enter_context(redirect_stdout(sys.stderr))  # a user's code may print, and stdout is for results
+        if run:
+            stack.enter_context(logging_to(run.log_file))
         on_gpu = config.trainer.accelerator == "cuda"
         if on_gpu:
             torch.cuda.set_device(devices.local_rank())
@@ -140,6 +143,8 @@ def _trainer(
     path = run.checkpoint if run else Path()
     checkpointer = Checkpointer(path, settings.checkpoint_every, settings.keep_checkpoints, stop)
     callbacks: list[Callback] = [clock, *_for_users_code(config, data, run), checkpointer]
+    if settings.stop_unless:
+        callbacks.append(Pace(settings.stop_unless, run))
     if settings.ranks > 1:
         callbacks.append(SameStart(data.fingerprint))
     if run and is_tercets and validate_every:

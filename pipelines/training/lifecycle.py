@@ -1,20 +1,21 @@
 """A run on this machine from its start to its status, the same for every model and for a first start or a later one."""
 
 import json
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_modules.console import say
+from data_modules.console import log, logging_to, say
 from data_modules.sources import Source
 from pipelines.cluster import devices, launcher
-from pipelines.cluster.signals import StopRequest, stop_on_signals
+from pipelines.cluster.signals import StopRequest, stop_on_file, stop_on_signals
 from pipelines.config import construction
 from pipelines.config.merging import flatten, settings_of, with_chosen
 from pipelines.config.schema import Config
-from pipelines.errors import FAILURES, RunError, UsageError
+from pipelines.errors import FAILURES, MISTAKES, RunError, UsageError
 from pipelines.isolation import import_object
 from pipelines.tracking.delivery import deliver_all, delivering
 from pipelines.tracking.run import Result, Run, make_home
@@ -110,8 +111,10 @@ def execute(
             return None
 
         # Nothing is refused from here on, and nothing was changed up to here.
-        show(data)
         run = run or stack.enter_context(records.new_run(config, store, reproduces, extends))
+        stack.enter_context(logging_to(run.log_file))
+        stack.enter_context(stop_on_file(run.stop_file, stop))
+        show(data)
         trainer = config.trainer
         say(f"Run {run.id} ({config.name}): {trainer.ranks} x {trainer.accelerator}, {trainer.precision}")
         if may_write(store, config):
@@ -165,6 +168,7 @@ def _conclude(run: Run, config: Config, data: "DataModule", finished: bool) -> N
     if finished and run.record.reproduces:
         compare_with_original(run)
     status = "FINISHED" if finished else "KILLED"
+    log(f"Run {run.id} is {status} at step {run.result().steps}.")
     run.log_artifact("run.json", json.dumps(asdict(run.record) | {"status": status}, indent=2))
     if finished:
         run.finish()
@@ -192,6 +196,7 @@ def _tracking_status(run: Run) -> Iterator[None]:
     except BaseException as error:
         if run.record.status == "FINISHED":
             raise
+        log(str(error) if isinstance(error, MISTAKES + FAILURES) else traceback.format_exc())
         with suppress(OSError):  # the disk may be what failed
             run.log_tags({"tercet.error": str(error)[-2000:] or type(error).__name__})
             # Lightning turns a second Ctrl-C into SystemExit.

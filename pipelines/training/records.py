@@ -55,6 +55,10 @@ def new_record(
         if store.is_server:
             record.link = store.page(f"experiments/{info.experiment_id}/runs/{record.id}")
     tags = {"tercet.kind": settings["kind"], "mlflow.source.git.commit": provenance.git_commit(own_files)}
+    tags |= {
+        "mlflow.source.name": settings["kind"] if own_files else f"tercet {settings['kind']}",
+        "mlflow.source.type": "LOCAL",
+    }
     return Run.created(record, tags)
 
 

@@ -38,6 +38,7 @@ _IDLE_WARNINGS = (
     "It is recommended to use `self.log",  # every rank validates on all examples
     "You're resuming from a checkpoint that ended before",
     "find_unused_parameters=True",
+    r"(?s).*callbacks used to create the checkpoint.*\['Pace'\]",  # an extension keeps no pace
 )
 
 

@@ -167,3 +167,19 @@ def test_the_doctor_checks_each_node(cluster):
     assert found["b: all-reduce"].endswith("world size 2.")
     broken = cluster(*command, "cluster.setup=false", check=False)
     assert (broken.returncode, "cluster.setup failed at: false" in broken.stdout) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_search_runs_as_jobs_and_a_queued_run_is_stopped_and_deleted(cluster, tmp_path, home):
+    preset, *settings = tiny("sequences", tmp_path)
+    stage = {"preset": preset, "trials": 2, "round": 1, "search": {"model.lr": {"low": 0.001, "high": 0.1}}}
+    stage |= dict(setting.split("=", 1) for setting in settings)
+    (tmp_path / "search.yaml").write_text(json.dumps({"stages": {"tune": stage}}))
+    result = json.loads(cluster(*TERCET, "run", tmp_path / "search.yaml", "cluster/slurm", "--json"))
+    assert [each["status"] for each in (result, *result["runs"])] == ["FINISHED"] * 3
+    assert "finished 20 steps" in cluster(*TERCET, "logs", *result["best"]["tune"]["run_ids"])
+
+    held = json.loads(cluster(*TERCET, "train", preset, *settings, "cluster/slurm", "cluster.options=--hold", "--json"))
+    assert cluster(*TERCET, "stop", held["run_id"]) == "It is KILLED."
+    cluster(*TERCET, "delete", held["run_id"], "--yes")
+    assert (cluster("squeue", "--noheader"), (home / held["run_id"]).exists()) == ("", False)

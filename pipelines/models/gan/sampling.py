@@ -13,7 +13,7 @@ from data_modules.console import track
 from data_modules.errors import suggest
 from data_modules.paths import expanded, is_stream
 from pipelines.errors import UsageError
-from pipelines.models.gan.loading import load_gan
+from pipelines.models.gan.loading import load_for_drawing, load_gan
 from pipelines.models.output_files import check_output, writing
 from pipelines.tracking import catalog
 from pipelines.tracking.run import Run
@@ -21,6 +21,7 @@ from pipelines.tracking.run import Run
 if TYPE_CHECKING:
     from lit_modules.gan.drawing import Painter
     from lit_modules.gan.module import GAN
+    from lit_modules.gan.trained import TrainedGAN
 
 Weights = Literal["best", "last", "equilibrium"]
 
@@ -64,13 +65,13 @@ def sample(
     if out is not None:
         check_output(path if suffix else path / "seed-000000.png", [found])
 
-    gan = load_gan(found)
+    gan = load_for_drawing(found)
     label = None if label is None else str(label)
     _check_request(found, gan, label, weights)
     painter = gan.painter(gan.averaged if weights == "last" else None, truncation)
     draw = partial(painter.draw, label=gan.class_number(label))
     if weights == "equilibrium":
-        draw = partial(_mixed_drawer(found, gan, truncation), label=label)
+        draw = partial(_mixed_drawer(found, truncation), label=label)
     seeds = range(seed, seed + count)
     if out is None:
         return draw(seeds)
@@ -81,7 +82,7 @@ def sample(
     return None
 
 
-def _check_request(run: Run, gan: "GAN", label: str | None, weights: Weights | None) -> None:
+def _check_request(run: Run, gan: "GAN | TrainedGAN", label: str | None, weights: Weights | None) -> None:
     if label is not None and not gan.classes:
         raise UsageError(f"Run {run.id} knows no classes: train with data.conditional=true.")
     if label is not None and label not in gan.classes:
@@ -128,13 +129,14 @@ def _write_images(
             raise UsageError(f"Can't write {path}: {error.strerror or error}.") from None
 
 
-def _mixed_drawer(run: Run, gan: "GAN", truncation: float) -> Callable[..., np.ndarray]:
+def _mixed_drawer(run: Run, truncation: float) -> Callable[..., np.ndarray]:
     """Gives each seed to one of the equilibrium's generators."""
     from lit_modules.gan.payoffs import player
     from lit_modules.seeds import seed_for
     from pipelines.models.gan.equilibrium import mixture
     from pipelines.tracking import checkpoints
 
+    gan = load_gan(run)
     shares = mixture(run)
     saved = checkpoints.snapshots(run)
     generators = [player(gan, "averaged", checkpoints.read(saved[step])["state_dict"]) for step in shares]
