@@ -2,5 +2,8 @@
 kind: sequences
 data:
   task: steps
+model:
+  noise: 0.15
+  shift: 0.1
 trainer:
-  max_steps: 3000
+  max_steps: 2500

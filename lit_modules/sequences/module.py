@@ -90,7 +90,8 @@ class SequenceModel(AveragedModel):
 
     def _first_blend(self) -> Calibration:
         """The weights of the network and of the baseline that hold until a validation."""
-        return Calibration([0.5, 0.5] if self.has_classes and self.settings.linear else [1], len(self.classes))
+        weights = [0.5, 0.5] if self.has_classes else [0.9, 0.1]
+        return Calibration(weights if self.settings.linear else [1], len(self.classes))
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         """The chosen network's logits, or its standardised values."""
@@ -187,14 +188,15 @@ class SequenceModel(AveragedModel):
         return report.metrics("val", each_class=False)
 
     def _fitted_blend(self, examples: Examples) -> Calibration:
-        """For classes, which also calibrates their probabilities."""
+        """It also calibrates probabilities, and undoes the shrinking of values that noisy inputs teach."""
+        most = BLENDED_EXAMPLES // (1 if self.network.whole else 20)
+        windows, labels = zip(*islice(examples, most), strict=True)
+        members = np.concatenate([each for each, _ in self._members(self.averaged, windows)])
+        answers = [[label] for own in labels for label in own]
+        mean, spread = self.decision.value_scale
+        targets = flags(answers, self.classes) if self.has_classes else (np.array(answers, float) - mean) / spread
         blend = self._first_blend()
-        if self.has_classes:
-            most = BLENDED_EXAMPLES // (1 if self.network.whole else 20)
-            windows, labels = zip(*islice(examples, most), strict=True)
-            members = np.concatenate([each for each, _ in self._members(self.averaged, windows)])
-            targets = flags([[label] for own in labels for label in own], self.classes)
-            blend.fit("classify", members, targets, np.ones(len(targets)))
+        blend.fit(self.decision.task, members, targets, np.ones(len(targets)))
         return blend
 
     def score(self, benchmarks: Mapping[str, Examples]) -> dict[str, float]:

@@ -17,7 +17,7 @@ class SequenceModelSettings(ModelSettings):
     attention_dim: int = Field(16, ge=1, le=4096)
     """For steps, width of the layer that scores the attention."""
     linear: bool = True
-    """For classes, blend the network with the linear baseline, by weights fitted on validation data."""
+    """Blend the network with the linear baseline, by weights fitted on validation data."""
     noise: float = Field(0.5, ge=0)
     """Noise that training adds to each input at each step, in standard deviations of the input."""
     shift: float = Field(0.2, ge=0)
