@@ -240,6 +240,10 @@ def write_for(task, folder):
 MODELS = {"gan": tiny_gan, "bilstm": tiny_bilstm, "word2vec": tiny_word2vec, "sequences": tiny_sequences}
 
 
+STREAMING = ["gan", "bilstm", "word2vec"]  # those that take data.cache=false
+WITH_AND_WITHOUT_CACHE = [*((kind, True) for kind in MODELS), *((kind, False) for kind in STREAMING)]
+
+
 def tiny(kind, folder, *overrides):
     """The arguments of `train` for a run of some milliseconds a step."""
     return [*MODELS[kind](folder), "trainer.accelerator=cpu", "trainer.threads=1", "trainer.max_steps=20", *overrides]

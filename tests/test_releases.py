@@ -41,7 +41,7 @@ def release(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["gan", "bilstm", "word2vec"])
+@pytest.mark.parametrize("kind", ["gan", "bilstm", "word2vec"])  # all that it had
 def test_its_runs_open_serve_reproduce_and_resume_to_the_same_weights(kind, release, tmp_path, home):
     layers = tiny(kind, tmp_path, "trainer.checkpoint_every=10", "trainer.eval_every=5", "data.cache=false")
     run_id, weights, answer = python(MAKE, json.dumps(layers), home, cwd=release)

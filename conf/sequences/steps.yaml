@@ -4,6 +4,8 @@ data:
   task: steps
 model:
   noise: 0.15
-  shift: 0.1
+  shift: 0.3
+  dropout: 0.4
+  weight_decay: 0.3
 trainer:
   max_steps: 2500

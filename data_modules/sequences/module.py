@@ -295,7 +295,7 @@ class SequenceDataModule(DataModule):
 
         def write(folder: Path) -> None:
             log = ReadLog()
-            chunks = iter(track(reading.read(source, settings, log), "Reading rows, in blocks", None))
+            chunks = reading.read(source, settings, log)
             try:
                 first = list(islice(chunks, 1))
                 if first and known:
@@ -304,7 +304,8 @@ class SequenceDataModule(DataModule):
                 first, chunks = [], iter(())
             if not first and getattr(settings, split):
                 raise DataError(f"data.{split}={getattr(settings, split)} has no rows.")
-            table.write(folder, chain(first, chunks), known or Layout.of(first[0], settings), settings.day_first)
+            rows = track(chain(first, chunks), "Reading rows, in blocks", None) if first else ()
+            table.write(folder, rows, known or Layout.of(first[0], settings), settings.day_first)
             (folder / "log.json").write_text(json.dumps(asdict(log)))
 
         deciding = settings.model_dump(include=_READING), known and asdict(known)

@@ -13,8 +13,8 @@ import pytest
 
 import pipelines
 from pipelines import UsageError
-from pipelines.models.bilstm.prediction import write_predictions
 from pipelines.models.output_files import writing
+from pipelines.models.prediction import write_predictions
 from pipelines.tracking import catalog
 from tests.helpers import free_port, pictures, tercet, tiny, write_folder
 

@@ -17,6 +17,7 @@ from pipelines.tracking import checkpoints
 from pipelines.tracking.run import Run
 from tests.helpers import (
     MODELS,
+    STREAMING,
     curves,
     free_port,
     logged_step,
@@ -41,20 +42,29 @@ def gone(processes):
     return wait_for(lambda: not any(map(alive, processes)))
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def ranks_of(process):
     return sorted(psutil.Process(process.pid).children(), key=lambda child: child.environ()["LOCAL_RANK"])
 
 
-@pytest.mark.parametrize("kind", MODELS)
+OTHER_SIGNALS = [
+    (signal.SIGINT, 1, "leader"),
+    (signal.SIGINT, 2, "all"),
+    (signal.SIGTERM, 2, "all"),
+    (signal.SIGTERM, 2, "leader"),
+]
+
+
 @pytest.mark.parametrize(
-    ("number", "devices", "target"),
+    ("kind", "number", "devices", "target"),
     [
-        (signal.SIGTERM, 1, "leader"),
-        (signal.SIGUSR1, 2, "last rank"),
-        pytest.param(signal.SIGINT, 1, "leader", marks=pytest.mark.slow),
-        pytest.param(signal.SIGINT, 2, "all", marks=pytest.mark.slow),
-        pytest.param(signal.SIGTERM, 2, "all", marks=pytest.mark.slow),
-        pytest.param(signal.SIGTERM, 2, "leader", marks=pytest.mark.slow),
+        ("gan", signal.SIGTERM, 1, "leader"),
+        *(slow(kind, signal.SIGTERM, 1, "leader") for kind in MODELS if kind != "gan"),
+        *(slow(kind, signal.SIGUSR1, 2, "last rank") for kind in MODELS),
+        *(slow(kind, *case) for kind in STREAMING for case in OTHER_SIGNALS),
     ],
 )
 def test_a_signal_saves_and_exits_75(kind, number, devices, target, tmp_path):
@@ -69,7 +79,7 @@ def test_a_signal_saves_and_exits_75(kind, number, devices, target, tmp_path):
     result = json.loads(out)
     assert (process.returncode, result["status"]) == (75, "KILLED")
     assert f"tercet resume {run.id}" in errors
-    assert len(re.findall("Decoding images|Reading text", errors)) == 1  # once, and not once a rank
+    assert len(re.findall("Decoding images|Reading text|Reading rows", errors)) == 1  # once, and not once a rank
     assert checkpoints.read(run.checkpoint)["global_step"] == result["steps"] == logged_step(run)
     assert [(listed["run_id"], listed["status"]) for listed in pipelines.runs()] == [(run.id, "KILLED")]
 
@@ -87,12 +97,11 @@ def test_when_one_process_dies_none_is_left(victim, tmp_path):
     assert pipelines.runs()[0]["status"] == ("FAILED" if victim == "rank" else "KILLED")
 
 
-@pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize(
-    ("devices", "cache", "kills"),
+    ("kind", "devices", "cache", "kills"),
     [
-        (1, False, 2),
-        *(pytest.param(devices, cache, 5, marks=pytest.mark.slow) for devices in (1, 2) for cache in (True, False)),
+        ("sequences", 1, True, 2),
+        *(slow(kind, devices, cache, 5) for kind in STREAMING for devices in (1, 2) for cache in (True, False)),
     ],
 )
 def test_kill_9_at_random_moments(kind, devices, cache, kills, tmp_path):

@@ -15,13 +15,12 @@ from lit_modules.base import Model
 from pipelines import RunError, UsageError
 from pipelines.tracking import checkpoints
 from pipelines.tracking.run import Run
-from tests.helpers import MODELS, at_step, curves, pictures, stopped_run, tags, tercet, tiny
+from tests.helpers import MODELS, WITH_AND_WITHOUT_CACHE, at_step, curves, pictures, stopped_run, tags, tercet, tiny
 
 every_model = pytest.mark.parametrize("kind", MODELS)
 
 
-@every_model
-@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize(("kind", "cache"), WITH_AND_WITHOUT_CACHE)
 def test_only_the_experiment_decides_the_weights(kind, cache, tmp_path):
     layers = tiny(kind, tmp_path, f"data.cache={cache}")
     first = pipelines.train(*layers).weights_sha256
@@ -54,8 +53,7 @@ def test_reproduce_names_what_differs(tmp_path, home):
     assert "precision: 32-true -> bf16-mixed" in done.stdout
 
 
-@every_model
-@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize(("kind", "cache"), WITH_AND_WITHOUT_CACHE)
 def test_a_crashed_run_resumes_to_the_unbroken_weights_and_curves(kind, cache, tmp_path, monkeypatch):
     layers = tiny(kind, tmp_path, f"data.cache={cache}", "trainer.max_steps=60", "trainer.log_every=4")
     unbroken = pipelines.train(*layers)

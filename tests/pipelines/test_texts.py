@@ -10,7 +10,7 @@ import pipelines
 from data_modules.errors import DataError
 from pipelines import UsageError
 from pipelines.models.bilstm import explanations
-from pipelines.models.bilstm.prediction import write_predictions
+from pipelines.models.prediction import write_predictions
 from pipelines.tracking import checkpoints
 from pipelines.tracking.run import Run
 from tests.helpers import TERCET, curves, tiny, tiny_word2vec, write_relations, write_reviews, write_tags
