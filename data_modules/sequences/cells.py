@@ -19,7 +19,8 @@ Kind = Literal["number", "category"]
 Place = Callable[[int], str]  # of a cell, from its index
 
 _DAY_AND_MONTH = re.compile(r"^(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)\b")
-_DATE = re.compile(r"\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?:\d\d:\d\d")
+_DATE = re.compile(r"\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _EPOCH = pd.Timestamp(0, tz="UTC")
 
 
@@ -45,8 +46,16 @@ def kind_of(cells: Sequence[Any]) -> Kind | None:
 
 
 def are_dates(cells: Sequence[Any]) -> bool:
+    return _mostly(_DATE, cells) or are_times_of_day(cells)
+
+
+def are_times_of_day(cells: Sequence[Any]) -> bool:
+    return _mostly(_TIME_OF_DAY, cells)
+
+
+def _mostly(pattern: re.Pattern[str], cells: Sequence[Any]) -> bool:
     texts = filled(cells)
-    return 2 * sum(bool(_DATE.match(text)) for text in texts) > len(texts)
+    return 2 * sum(bool(pattern.match(text)) for text in texts) > len(texts)
 
 
 def shows_decimal_commas(cells: Sequence[Any]) -> bool:

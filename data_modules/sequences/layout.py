@@ -1,7 +1,8 @@
 """Which column is which."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from data_modules.errors import DataError, NoSuchSplitError, suggest
@@ -12,6 +13,7 @@ from data_modules.text.headers import ID_COLUMN, USUAL_LABELS
 
 USUAL_TIMES = ("time", "timestamp", "datetime", "date_time", "date", "step", "cycle")
 MOST_INPUTS = 5000
+_ROW_NUMBERS = re.compile(r"idx|index|unnamed: \d+|__index_level_\d+__|")  # as pandas writes them
 
 
 class Chunk(NamedTuple):
@@ -32,6 +34,11 @@ class Chunk(NamedTuple):
             raise DataError(f"{self.name} has no column {wanted}, only {listed(list(self.columns))}. {mend}{hint}")
         return found
 
+    def all_named(self, wanted: str, mend: str) -> list[str]:
+        """Of one name, or of several with commas between them."""
+        names = [wanted] if find(list(self.columns), wanted) else wanted.split(",")
+        return [self.named(name, mend) for name in names if name]
+
 
 @dataclass
 class Layout:
@@ -43,32 +50,33 @@ class Layout:
     inputs: dict[str, cells.Kind | None]
     label_kind: cells.Kind | None = None
     day_first: bool | None = None
+    left_out: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, chunk: Chunk, settings: SequenceSettings) -> "Layout":
         def named(setting: str) -> list[str]:
-            value = getattr(settings, setting) or ""
-            names = [value] if find(list(chunk.columns), value) else value.split(",")
-            return [chunk.named(name, f"Check data.{setting}.") for name in names if name and value]
+            return chunk.all_named(getattr(settings, setting) or "", f"Check data.{setting}.")
 
         roles = {role: named(f"{role}_column") for role in ("id", "time", "label")}
         taken = [column for columns in roles.values() for column in columns]
-        if len(set(taken)) < len(taken) or any(len(columns) > 1 for columns in roles.values()):
+        if len(set(taken)) < len(taken) or len(roles["id"]) > 1 or len(roles["label"]) > 1:
             raise DataError("data.id_column, data.time_column and data.label_column each name one column of its own.")
         free = [column for column in chunk.columns if column not in (*taken, *named("exclude"))]
         label = roles["label"][0] if roles["label"] else obvious(free, USUAL_LABELS)
         if label is None:
             raise DataError(f"{chunk.name} has these columns: {listed(free)}. Name one in data.label_column.")
-        time = roles["time"][0] if roles["time"] else _obvious_time(chunk, free)
+        times = roles["time"] or _obvious_times(chunk, [column for column in free if column != label])
 
-        others = [column for column in free if column not in (label, time)]
+        others = [column for column in free if column not in (label, *times)]
         categories = named("categories")
         inputs = [column for column in others if column in categories or _is_an_input(chunk, column, settings)]
         if not 0 < len(inputs) <= MOST_INPUTS:
             raise DataError(f"{chunk.name} has {len(inputs):,} columns of inputs, and must have 1 to {MOST_INPUTS:,}.")
         kinds: dict[str, cells.Kind | None] = {name: "category" if name in categories else None for name in inputs}
         label_kinds: dict[str, cells.Kind] = {"class": "category", "number": "number"}
-        return cls(next(iter(roles["id"]), None), time, label, kinds, label_kinds.get(settings.target))
+        left_out = [column for column in chunk.columns if column not in (*taken, label, *times, *inputs)]
+        identity, time = ",".join(roles["id"]) or None, ",".join(times) or None
+        return cls(identity, time, label, kinds, label_kinds.get(settings.target), left_out=left_out)
 
     def for_reading(self, settings: SequenceSettings, labelled: bool) -> "Layout":
         """A copy for other data, whose columns the settings may name otherwise."""
@@ -81,25 +89,30 @@ class Layout:
             raise NoSuchSplitError(f"{chunk.name} has no labels.")
 
 
-def _obvious_time(chunk: Chunk, free: list[str]) -> str | None:
-    dates = [column for column in free if cells.are_dates(chunk.columns[column])]
-    if len(dates) > 1:
+def _obvious_times(chunk: Chunk, free: list[str]) -> list[str]:
+    """One column, or a date's and then its time of day's, or none."""
+    clocks = [column for column in free if cells.are_times_of_day(chunk.columns[column])]
+    dates = [column for column in free if cells.are_dates(chunk.columns[column]) and column not in clocks]
+    if len(dates) > 1 or len(clocks) > 1:
         raise DataError(
-            f"{chunk.name} has dates in {listed(dates)}: name one in data.time_column, and the others in data.exclude."
+            f"{chunk.name} has dates in {listed(dates + clocks)}: "
+            "name one in data.time_column, and the others in data.exclude."
         )
-    return dates[0] if dates else obvious(free, USUAL_TIMES)
+    return dates + clocks or list(filter(None, [obvious(free, USUAL_TIMES)]))
 
 
 def _is_an_input(chunk: Chunk, column: str, settings: SequenceSettings) -> bool:
     """A clock or a row's number would tell the model where it is, which it could learn by heart."""
-    values = chunk.columns[column]
-    if cells.are_dates(values):
+    name = column.strip().lower()
+    texts = cells.filled(chunk.columns[column])
+    if cells.are_dates(texts):
         raise DataError(f"{chunk.name} has dates in {column}: name it in data.time_column, or in data.exclude.")
-    if not ID_COLUMN.fullmatch(column.strip().lower()):
-        return True
-    texts = list(map(cells.spelt, values))
-    if len(set(texts)) == len(texts) or not any(texts):
+    if _ROW_NUMBERS.fullmatch(name):
         return False
-    if settings.id_column or "index" in column.lower():
+    if not ID_COLUMN.fullmatch(name) or name.endswith("index"):  # such as heat_index
+        return True
+    if len(set(texts)) == len(texts):
+        return False
+    if settings.id_column:
         return True
     raise DataError(f"{chunk.name} has ids in {column}: name it in data.id_column, data.categories or data.exclude.")

@@ -27,6 +27,7 @@ def describe(parts: dict[str, Part], encoding: Encoding, classes: dict[str, int]
         "Left out, since training learns nothing of them": [
             name for name, scale, codes in inputs if not (scale or codes)
         ],
+        "Left out": layout.left_out,
     }
     lines += [f"{title}: {listed(names)}" for title, names in groups.items() if names]
     if encoding.usual_pause:

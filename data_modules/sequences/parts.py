@@ -112,8 +112,13 @@ def without_holdout(part: Part, settings: SequenceSettings, has_classes: bool) -
     most = MOST_HELD_SEQUENCES / len(part) if settings.task == "whole" else MOST_HELD_OUT / part.steps
     share = min(settings.holdout, most)
     if settings.task == "steps" and (len(part) < FEWEST_TO_HOLD_OUT or most * len(part) < 1):
-        cuts = part.ends - (share * (part.ends - part.firsts)).astype(int)
-        return replace(part, ends=cuts), replace(part, firsts=cuts)[cuts < part.ends]
+        labels = part.table.rows[:, LABEL]
+        unlabelled = [
+            np.isnan(labels[first:end])[::-1].argmin() for first, end in zip(part.firsts, part.ends, strict=True)
+        ]
+        ends = part.ends - unlabelled  # of the last label
+        cuts = ends - (share * (ends - part.firsts)).astype(int)
+        return replace(part, ends=cuts), replace(part, firsts=cuts, ends=ends)[cuts < ends]
     # The share is taken of all classes in turn, so that many small ones still give some.
     in_order = np.concatenate(_strata(part, settings, has_classes))
     count = round(share * len(part)) or int(share > 0 and len(part) >= FEWEST_TO_HOLD_OUT)

@@ -18,8 +18,8 @@ class SequenceSettings(SplitSettings, TableSettings):
     """One answer for each sequence, or one at each step."""
     id_column: Annotated[str | None, "reading"] = None
     """The column that says which sequence a row belongs to; without one, each file is a single series."""
-    time_column: Annotated[str | None, "reading"] = None
-    """The column of numbers or dates that orders the rows; by default the obvious one, or else the file's order."""
+    time_column: Annotated[Columns, "reading"] = None
+    """The numbers or dates that order the rows, or two columns as in Date,Time; by default the obvious one, if any."""
     label_column: Annotated[str | None, "scoring"] = None
     """The column of answers, by name or by number from 1; by default the obvious one."""
     exclude: Columns = None
@@ -37,7 +37,7 @@ class SequenceSettings(SplitSettings, TableSettings):
 
     @property
     def wanted_columns(self) -> list[str]:
-        return list(filter(None, [self.id_column, self.time_column, self.label_column]))
+        return list(filter(None, [self.id_column, *(self.time_column or "").split(","), self.label_column]))
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

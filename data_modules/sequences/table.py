@@ -124,9 +124,12 @@ class _Parser:
         layout = self._layout
         if not layout.time:
             return self.rows + np.arange(len(chunk.numbers))
-        column = chunk.named(layout.time, "Check data.time_column.")
+        column, *others = chunk.all_named(layout.time, "Check data.time_column.")
         given, place = chunk.columns[column], chunk.place(column)
-        if all(cells.NUMBER.fullmatch(text) for text in cells.filled(given)[:10]):
+        if others:
+            parts = (map(cells.spelt, chunk.columns[each]) for each in (column, *others))
+            given = [" ".join(row).replace("T00:00:00 ", " ").strip() for row in zip(*parts, strict=True)]
+        if not others and all(cells.NUMBER.fullmatch(text) for text in cells.filled(given)[:10]):
             times = self._values(chunk, column, "number", "Check data.time_column.")
         else:
             if self._day_first is None:
@@ -175,8 +178,11 @@ def _sort(folder: Path, ranks: np.ndarray, length: int, layout: Layout) -> np.nd
         places[part] = first + taken[first] + pd.Series(first).groupby(first).cumcount()
         np.add.at(taken, first, 1)
         rows[places[part]] = draft[part, 1:]
-    if 2 * np.count_nonzero(taken) <= length and not layout.id:
-        raise DataError(f"Most values of {layout.time} come several times: set data.id_column, or data.time_column.")
+    if 2 * np.count_nonzero(taken) <= length:
+        raise DataError(
+            f"Most values of {layout.time} come several times within a sequence: set data.id_column to ids that "
+            "differ across all files. To keep the rows' own order, name the column in data.exclude instead."
+        )
     ends = keys.searchsorted(np.arange(len(ranks)) + 0.5)
     for name in ("keys", "taken"):
         (folder / name).unlink()

@@ -5,14 +5,13 @@ import re
 from typing import Any
 
 from data_modules.errors import DataError
-from data_modules.numbers import NUMBER
 
 # White space within an id travels as characters of a private plane.
 _SPACES = "\0\t\v\f\r "
 _HIDE = {ord(space): 0x10FF00 + ord(space) for space in _SPACES}
 _SHOW = {hidden: space for space, hidden in _HIDE.items()}
 
-_ITEM = re.compile(rf"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|{NUMBER.pattern}""")
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d*+)?""")
 _WRITTEN_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern}),?\s*+)*+\]")
 
 

@@ -98,14 +98,17 @@ class SequenceModel(AveragedModel):
         return self.chosen(x, lengths, Dropout())[0]
 
     def start_from(self, checkpoint: Mapping[str, Any]) -> None:
-        """From the weights that the other model predicts with. Classes are matched by name."""
+        """From the weights that the other model predicts with. Inputs and classes are matched by name."""
         other = SequenceModel(**checkpoint["hyper_parameters"])
         other.load_state_dict(checkpoint["state_dict"])
-        for name in sorted(set(other.hparams["features"]) ^ set(self.hparams["features"]))[:1]:
-            raise MismatchError(f"only one of the two models has the input {name}")
+        ours, theirs = self.hparams["features"], other.hparams["features"]
+        if set(ours).isdisjoint(theirs):
+            raise MismatchError("the two have no input in common")
         state = other.chosen.state_dict()
-        order = [other.hparams["features"].index(name) for name in self.hparams["features"]]
-        state |= {name: state[name][:, order] for name in state if name.startswith("layers.0.") and "weight_ih" in name}
+        order = [theirs.index(name) if name in theirs else -1 for name in ours]  # a new input starts at 0
+        for name in state:
+            if name.startswith("layers.0.") and "weight_ih" in name:
+                state[name] = functional.pad(state[name], (0, 1))[:, order]
         state |= matched_outputs(self.network.state_dict(), self.classes, state, other.classes)
         for network in (self.network, self.averaged, self.kept):
             load_weights(network, state)

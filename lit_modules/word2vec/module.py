@@ -24,7 +24,6 @@ from lit_modules.word2vec.vectors import WordVectors
 DEFAULTS = Word2VecSettings()
 INHERITED = ("inherited_words", "earlier_counts", "has_fresh_outputs")
 OUTPUTS_FIRST = 0.1  # the share of a run in which fresh outputs learn to suit inherited inputs, which stay put
-POWER = 1.0
 
 
 class Word2Vec(Model):
@@ -174,7 +173,7 @@ class Word2Vec(Model):
         if self.hparams["earlier_counts"] is None:
             return None
         new_share = self.counts / self.total_counts[: len(self.counts)]
-        inputs = (new_share == 1).float() if only_outputs else new_share**POWER
+        inputs = (new_share == 1).float() if only_outputs else new_share
         outputs = torch.ones_like(inputs) if self.hparams["has_fresh_outputs"] else inputs
         return torch.stack([inputs, outputs]).to(self.device)
 

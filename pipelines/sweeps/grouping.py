@@ -24,6 +24,7 @@ from pipelines.tracking import catalog, evaluations
 from pipelines.tracking.evaluations import Evaluation
 from pipelines.tracking.run import Record, Run
 
+_JUDGED_BY = ("task", "label_column", "target", "holdout", "folds")
 _IN_ITS_NAME = re.compile(r"-(seed|fold)=\d+")
 
 
@@ -41,7 +42,7 @@ class Group:
     settings: dict[str, Any]  # those in which the groups of its kind differ
     metrics: dict[str, Spread]  # those that all of its runs have
     evaluated_on: dict[str, str]  # the address behind each label of `tercet evaluate`
-    data: str | None = None  # the training data's fingerprint
+    data: str | None = None  # equal where the scores are of the same examples and answers
     is_best: bool = False
 
 
@@ -118,7 +119,8 @@ def group(runs: Sequence[Run]) -> list[Group]:
         evaluated_on = {each.label: each.data for identity in ids for each in evaluated[identity]}
         if len({frozenset(each.key for each in evaluated[identity]) for identity in ids}) > 1:
             say(f"Leaving out the evaluations that only some of the {len(ids)} runs of {_name(records[0])} have.")
-        data = (records[0].provenance or {})["data"]["fingerprint"]
+        judged_by = [records[0].config["data"].get(name) for name in _JUDGED_BY]
+        data = digest((records[0].provenance or {})["data"]["fingerprint"], judged_by)
         groups.append(Group(_name(records[0]), kind, ids, differing, metrics, evaluated_on, data))
     return groups
 

@@ -168,14 +168,15 @@ def _settings_of(stage: str, stages: dict[str, dict[str, Any]]) -> list[str]:
         return [key for key, _ in fields(schema_for(merge_layers([*_preset(values), deciding]), imports_code=True))]
 
 
-def _preset(values: dict[str, Any]) -> list[str]:
+def _preset(values: dict[str, Any]) -> list[Layer]:
     return [values["preset"]] if "preset" in values else []
 
 
 def _unfold(
     stage: str, values: dict[str, Any], earlier: list[Point], best: Best, trial: dict[str, Any]
 ) -> Iterator[Point]:
-    base = _base(values, best)
+    winner = _winner(values, best)
+    base = winner.layers if winner else _preset(values)
     fixed = {key: value for key, value in values.items() if key != "preset" and not key.startswith("sweep.")}
     axes = {key.removeprefix("sweep."): value for key, value in values.items() if key.startswith("sweep.")}
     folds = str((merge_layers(base[1:]) | fixed).get("data.folds"))
@@ -193,6 +194,8 @@ def _unfold(
         layers = [*base, merge(fixed, {key: value for key, value in own.items() if key not in REPEATS})]
         input_key = _input_key(config)
         upstream: Sequence[Point | None] = _upstream(config, input_key, own, earlier, best) if input_key else [None]
+        if winner and winner.needs and input_key not in fixed:
+            upstream = [each for each in upstream if each and each.variant == winner.needs.variant]
         for needs in upstream:
             varied = _inherited(needs) | own if needs else own
             parts = (f"{key.rpartition('.')[2]}={_in_short(value, axes.get(key, []))}" for key, value in varied.items())
@@ -200,14 +203,14 @@ def _unfold(
             yield Point(stage, varied, config.with_value("name", name), needs, input_key, layers)
 
 
-def _base(values: dict[str, Any], best: Best) -> list[Layer]:
-    """The preset, or all the settings of an earlier stage's best run."""
+def _winner(values: dict[str, Any], best: Best) -> Point | None:
+    """The run whose settings a stage takes in place of a preset, if any."""
     if not str(values.get("preset")).startswith(FROM_BEST):
-        return [*_preset(values)]
+        return None
     winners = best(_stage_named(values["preset"]))
     if not winners:
         raise UsageError(f"preset: {values['preset']} must name an earlier stage.")
-    return winners[0].layers
+    return winners[0]
 
 
 def _stage_named(value: str) -> str:

@@ -40,7 +40,7 @@ def _verdict(groups: list[Group], metric: str) -> str:
     best, second = groups[:2]
     lead = _shortfall(second, metric) - _shortfall(best, metric)
     if len({group.data for group in groups}) > 1:
-        return f"Sorted by {metric}. These runs have different data, so none is the winner."
+        return f"Sorted by {metric}. These runs differ in their data or their answers, so none is the winner."
     best.is_best = True
     spreads = [group.metrics[metric].std for group in (best, second) if metric in group.metrics]
     known = [spread for spread in spreads if spread is not None]

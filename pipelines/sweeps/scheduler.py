@@ -122,6 +122,8 @@ class Scheduler:
 
         with ExitStack() as new:
             run = self.runs[point] = earlier[0] if earlier else new.enter_context(self._created(point, config, known))
+            if earlier and self._parent.record.status != "FINISHED":
+                self._add_member(run, point)
             if run.record.status == "FINISHED":
                 self._note(point, None, cached=True)
                 return
@@ -158,8 +160,12 @@ class Scheduler:
             run.update(recipe=recipe.key, expects=recipe.expects)
             run.log_tags({"mlflow.parentRunId": self._parent.id, "tercet.stage": point.stage})
             known.append(run)
-            self._parent.update(members=self._parent.record.members | {run.id: point.stage})
+            self._add_member(run, point)
             yield run
+
+    def _add_member(self, run: Run, point: Point) -> None:
+        """At once, so that no one deletes it while a later stage needs it."""
+        self._parent.update(members=self._parent.record.members | {run.id: point.stage})
 
 
 def _submit(run: Run, config: Config, upstream: Run | None) -> str | None:

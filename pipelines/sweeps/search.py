@@ -36,6 +36,12 @@ class Range(BaseModel):
             raise ValueError("low must be below high and, with log, above 0")
         return self
 
+    @property
+    def ends(self) -> list[float]:
+        """As whole numbers if both are, so that the setting's type decides what lies between."""
+        ends = [self.low, self.high]
+        return list(map(int, ends)) if all(end.is_integer() for end in ends) else ends
+
 
 class Search(BaseModel):
     ranges: dict[str, Range]
@@ -73,7 +79,7 @@ class Search(BaseModel):
 
     def extremes(self) -> list[dict[str, Any]]:
         """Trials that between them have every choice, and both ends of every range."""
-        options = {key: [_plain(each.low), _plain(each.high)] for key, each in self.ranges.items()} | self.choices
+        options = {key: each.ends for key, each in self.ranges.items()} | self.choices
         count = max(map(len, options.values()))
         return [{key: values[at % len(values)] for key, values in options.items()} for at in range(count)]
 
@@ -89,7 +95,7 @@ class Study:
         self._search = search
         self._space: dict[str, Any] = {}
         for key, each in search.ranges.items():
-            if key in whole_numbers:
+            if key in whole_numbers and isinstance(each.ends[0], int):
                 self._space[key] = IntDistribution(int(each.low), int(each.high), each.log)
             else:
                 self._space[key] = FloatDistribution(each.low, each.high, each.log)
@@ -127,7 +133,3 @@ def pace(metric: str, lower_is_better: bool, curves: Sequence[Sequence[float]]) 
     grace = math.ceil(GRACE * median(map(len, records)))
     bars[:grace] = [math.inf if lower_is_better else -math.inf] * grace
     return f"{metric} {'<=' if lower_is_better else '>='} {' '.join(f'{bar:.4g}' for bar in bars)}"
-
-
-def _plain(number: float) -> float:
-    return int(number) if number.is_integer() else number

@@ -101,6 +101,8 @@ def _require_unneeded(run: Run, others: list[Run]) -> None:
         uses = [key for key in keys if settings.get(key) == run.id]
         if record.extends == run.id and record.status != "FINISHED":
             uses.append("the run that it extends")
+        if run.id in record.members and other.is_held():
+            uses.append("a part of a pipeline that is running")
         if uses:
             raise UsageError(f"Run {other.id} needs run {run.id}, as {uses[0]}: delete both together, or neither.")
     store = Store.of(run.record)

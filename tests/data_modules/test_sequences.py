@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from data_modules.errors import DataError
@@ -68,6 +68,17 @@ def test_of_a_single_series_the_end_is_held_out():
     assert trained.unique().tolist() == list(range(900))
 
 
+def test_the_hold_out_ends_with_the_labels():
+    rows = pd.DataFrame({"x": np.sin(range(600)), "y": [*np.arange(400.0), *[None] * 200]})
+    data = SequenceDataModule(rows, task="steps", label_column="y")
+    assert [float(label) for _, labels in data.validation["val"] for label in labels] == list(range(360, 400))
+
+
+def test_a_date_and_its_time_of_day_are_one_clock_and_row_numbers_no_input(tmp_path):
+    text = ",Date,Time,heat_index,y\n0,2024-01-02,01:00,3.5,1\n1,2024-01-01,23:00,1.5,0\n0,2024-01-02,00:00,2.5,1\n"
+    assert only_window(from_text(tmp_path, text)) == {"heat_index": pytest.approx([-(1.5**0.5), 0, 1.5**0.5])}
+
+
 def test_an_empty_cell_takes_the_value_before_it_and_uneven_times_are_an_input(tmp_path):
     features = only_window(from_text(tmp_path, "time,x,y\n0,,1\n1,2,2\n2,,3\n5,4,1\n"))
     assert features == {"x": [0, -1, -1, 1], "x is empty": [1, 0, 1, 0], "pause": [0, 0, 0, 1]}
@@ -112,6 +123,7 @@ def test_dates_as_people_write_them(dates, tmp_path):
         ("time,x,y\n1,1,0\n1,2,1\n2,1,0\n2,1,1\n", {}, "set data.id_column"),
         ("id,x,y\na,1,u\na,2,v\nb,2,v\n", {"id_column": "id", "task": "whole"}, "In sequence a, y is both"),
         ("x,y\n1,0\n2,1\n", {"task": "whole", "label_column": "z"}, "no column z"),
+        ("id,time,x,y\na,1,1,0\na,1,2,1\n", {"id_column": "id"}, "several times within a sequence"),
         ("x,y\n1,0\n1,1\n", {}, "nothing to learn"),
     ],
 )
@@ -122,6 +134,7 @@ def test_mistakes_are_named(text, settings, message, tmp_path):
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=1), st.integers(4, 9), st.booleans())
 def test_rows_are_sorted_stably_and_each_is_answered_once(tmp_path_factory, rows, window, lookahead):
+    assume(2 * len(set(rows)) > len(rows))
     ids, times = map(list, zip(*rows, strict=True))
     chunks = [
         Chunk("x", "row", part, {"id": [ids[at] for at in part], "t": [times[at] for at in part], "x": part})

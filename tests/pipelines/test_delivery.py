@@ -5,11 +5,10 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from mlflow import MlflowClient
 
 import pipelines
 from pipelines import UsageError
-from pipelines.tracking import catalog, database
+from pipelines.tracking import catalog, database, showcase
 from pipelines.tracking.store import Store
 from tests.helpers import contents, curves, tags, tiny, web_server
 
@@ -26,19 +25,21 @@ def test_refused_files_hold_up_no_metric_no_status_and_no_later_run(tmp_path, ca
 
     blocked.unlink()
     pipelines.runs()
-    assert contents(blocked / "artifacts" / first / "artifacts") == contents(catalog.find(first).artifacts)
+    delivered = contents(blocked / "artifacts" / first / "artifacts")
+    own = {name: content for name, content in delivered.items() if not name.startswith("images/")}
+    assert own == contents(catalog.find(first).artifacts)
     assert tags(first)["tercet.undelivered"] == ""
 
 
 def test_one_refused_file_holds_up_no_other(tmp_path, home, monkeypatch):
-    log_artifact = MlflowClient.log_artifact
+    send_file = showcase.send_file
 
-    def limited(client, run_id, path, folder):
-        if path.endswith("weights.ckpt"):
+    def limited(store, run, root, name):
+        if name.endswith("weights.ckpt"):
             raise OSError("413 Request Entity Too Large")
-        log_artifact(client, run_id, path, folder)
+        send_file(store, run, root, name)
 
-    monkeypatch.setattr(MlflowClient, "log_artifact", limited)
+    monkeypatch.setattr(showcase, "send_file", limited)
     run = catalog.find(pipelines.train(*tiny("gan", tmp_path)).run_id)
     delivered = contents(home / "artifacts" / run.id / "artifacts")
     assert contents(run.artifacts).keys() - delivered.keys() == {"model/weights.ckpt"}

@@ -124,7 +124,7 @@ def test_an_extension_inherits_no_score(tmp_path):
     assert "test/accuracy" not in longer.metrics | curves(longer.run_id)
     assert early < pipelines.evaluate(longer.run_id, f"data.test={test}")["test/accuracy"] == 1
     groups = pipelines.compare(first.run_id, longer.run_id).groups
-    assert [group.metrics["test/accuracy"].mean for group in groups] == [early, 1]
+    assert [group.metrics["test/accuracy"].mean for group in groups] == [1, early]
 
 
 def test_each_evaluation_is_kept_with_its_data_and_reaches_compare(tmp_path):

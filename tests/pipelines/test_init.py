@@ -11,7 +11,7 @@ import pipelines
 from pipelines import UsageError
 from pipelines.tracking import catalog
 from pipelines.tracking.store import Store
-from tests.helpers import MODELS, reviews, stopped_run, tags, tiny, write_reviews, write_topics
+from tests.helpers import MODELS, readings, reviews, stopped_run, tags, tiny, write_reviews, write_topics
 from tests.own_code import CLASSIFIER, write_own_code
 
 STILL = ["model.lr=1e-12", "trainer.max_steps=1"]
@@ -107,6 +107,8 @@ def test_a_run_or_a_model_may_be_named_by_its_folder(kind, tmp_path, monkeypatch
     def answer(run):
         if kind == "gan":
             return pipelines.sample(run, 2).tolist()
+        if kind == "sequences":
+            return list(pipelines.predict(run, readings(2)))
         return list(pipelines.predict(run, ["superb"])) if kind == "bilstm" else pipelines.nearest(run, "a1")
 
     result = pipelines.train(*tiny(kind, tmp_path))

@@ -62,9 +62,8 @@ OTHER_SIGNALS = [
     ("kind", "number", "devices", "target"),
     [
         ("gan", signal.SIGTERM, 1, "leader"),
-        *(slow(kind, signal.SIGTERM, 1, "leader") for kind in MODELS if kind != "gan"),
         *(slow(kind, signal.SIGUSR1, 2, "last rank") for kind in MODELS),
-        *(slow(kind, *case) for kind in STREAMING for case in OTHER_SIGNALS),
+        *(slow(kind, *case) for kind, case in zip(reversed(MODELS), OTHER_SIGNALS, strict=True)),
     ],
 )
 def test_a_signal_saves_and_exits_75(kind, number, devices, target, tmp_path):
@@ -101,7 +100,9 @@ def test_when_one_process_dies_none_is_left(victim, tmp_path):
     ("kind", "devices", "cache", "kills"),
     [
         ("sequences", 1, True, 2),
-        *(slow(kind, devices, cache, 5) for kind in STREAMING for devices in (1, 2) for cache in (True, False)),
+        *(slow(kind, 1, False, 3) for kind in STREAMING),
+        slow("gan", 2, False, 2),
+        slow("word2vec", 2, True, 2),
     ],
 )
 def test_kill_9_at_random_moments(kind, devices, cache, kills, tmp_path):

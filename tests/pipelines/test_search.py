@@ -118,6 +118,19 @@ def test_mistakes_are_met_before_any_run(first, message, tmp_path):
     assert not Run.all()
 
 
+def test_a_range_of_fractions_is_never_rounded_to_whole_numbers():
+    study = search.Study(search.Search.of({"trials": 2, "search.x.low": 0, "search.x.high": 0.1}), 0, ["x"])
+    assert all(0 < trial["x"] < 0.1 for trial in study.next_round())
+
+
+def test_the_best_settings_include_the_run_that_the_winner_started_from(tmp_path):
+    file = write(tmp_path, {"sweep": {"model.lr": [0.001, 0.1]}})
+    stages = json.loads(file.read_text())["stages"]
+    stages["more"] = {key: value for key, value in stages["tune"].items() if key != "sweep"} | {"init": "stage:tune"}
+    file.write_text(json.dumps({"stages": stages | {"final": {"preset": "best:more"}}}))
+    assert [point.stage for point in read_plan(str(file), []).points] == ["tune", "tune", "more", "more", "final"]
+
+
 def test_overrides_reach_a_search(tmp_path):
     wanted = read_plan(
         str(write(tmp_path, SEARCH)), ["trials=9", "model.hidden=3", "search.model.lr.high=0.5"]

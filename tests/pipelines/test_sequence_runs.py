@@ -97,3 +97,18 @@ def test_under_a_stock_trainer_with_ordinary_batches():
     (whole,) = trainer.validate(model, datamodule=data, verbose=False)
     (batched,) = stock_trainer().validate(model, data.held_out_batches("val"), verbose=False)
     assert batched == pytest.approx(whole)
+
+
+def test_a_new_category_and_new_gaps_leave_an_inherited_network_as_it_was(tmp_path):
+    layers = tiny("sequences", tmp_path)
+    first = pipelines.load(pipelines.train(*layers, "name=first").run_id)
+    rows = readings().replace({"mode": {"off": "idle"}})
+    rows.loc[::5, "push"] = np.nan
+    second = pipelines.load(pipelines.train(*layers, {"data.train": rows}, "init=first", "model.lr=1e-12").run_id)
+    old, new = (
+        dict(zip(model.hparams["features"], model.chosen.layers[0].cells[0].weight_ih_l0.T.tolist(), strict=True))
+        for model in (first, second)
+    )
+    assert len(new.keys() - old.keys()) == 2
+    for name, weights in new.items():
+        assert weights == pytest.approx(old.get(name, [0] * 32), abs=1e-6)

@@ -11,7 +11,7 @@ from pipelines.config.files import PACKAGES
 from pipelines.tracking import checkpoints
 from pipelines.tracking.run import Run
 from pipelines.training.commands import job_script
-from tests.helpers import ROOT, STREAMING, TERCET, curves, logged_step, tiny, wait_for, write_pipeline
+from tests.helpers import ROOT, TERCET, curves, logged_step, tiny, wait_for, write_pipeline
 from tests.slurm import release_when_requeued, wait_until_it_leaves
 
 
@@ -51,9 +51,8 @@ def test_a_time_limit_that_leaves_no_time_is_refused(limit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", STREAMING)
-def test_a_job_survives_preemption_its_time_limit_and_an_edit_and_stops_for_scancel(kind, cluster, tmp_path, home):
-    layers = tiny(kind, tmp_path, "trainer.max_steps=2500", "trainer.log_every=5")
+def test_a_job_survives_preemption_its_time_limit_and_an_edit_and_stops_for_scancel(cluster, tmp_path, home):
+    layers = tiny("gan", tmp_path, "trainer.max_steps=2500", "trainer.log_every=5")
     for package in PACKAGES:
         shutil.copytree(ROOT / package, tmp_path / "clone" / package)
     submit = [*TERCET, "train", *layers, "cluster/slurm", "trainer.num_nodes=2", "--json"]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import pipelines
 from data_modules.errors import DataError
 from data_modules.text.corpus import CorpusDataModule
+from data_modules.text.lists import as_list
 from lit_modules.subwords import Hashing
 from pipelines import UsageError
 from pipelines.tracking import catalog
@@ -100,6 +101,11 @@ def test_ids_in_lists_stay_as_they_are(form, tmp_path):
         )
     shape = CorpusDataModule(source, min_count=1, **settings).shape
     assert shape["words"] == list(dict.fromkeys(["007", *BASKETS[0], *BASKETS[1]]))
+
+
+@pytest.mark.parametrize("written", ["[10, 20, 3]", "[10,20,3]", "[10 20  3]"])
+def test_numbers_in_a_written_list_are_its_ids(written):
+    assert as_list(written) == ["10", "20", "3"]
 
 
 def test_a_list_among_texts_is_text_and_a_text_among_lists_is_named(tmp_path):

@@ -19,8 +19,11 @@ class Answers(Served):
     @staticmethod
     def interface(config: Config, shape: dict[str, Any]) -> tuple[ModelSignature, Any]:
         layout = Encoding.from_json(shape["encoding"]).layout
-        example: dict[Any, Any] = {layout.id: ["a", "a"], layout.time: [1, 2]}
-        example.pop(None, None)
+        example: dict[str, Any] = {layout.id: ["a", "a"]} if layout.id else {}
+        if layout.time:
+            times = layout.time.split(",")
+            values = [[1, 2]] if len(times) == 1 else [["2024-01-01"] * 2, ["10:00", "11:00"]]
+            example |= dict(zip(times, values, strict=False))
         example |= {name: ["a", "a"] if kind == "category" else [0.0, 1.0] for name, kind in layout.inputs.items()}
         # MLflow's own types would refuse whole numbers for real ones, and empty cells.
         inputs = Schema([ColSpec(AnyType(), name) for name in example])
