@@ -1,6 +1,7 @@
 """What a released Tercet stored still opens. The release's own code, from the git history, makes it."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -51,9 +52,8 @@ def test_its_runs_open_serve_reproduce_and_resume_to_the_same_weights(kind, rele
     assert pipelines.load(run_id).state_dict()
     again = pipelines.reproduce(run_id)
     assert again.identical
-    assert {
-        name: value for name, value in again.metrics.items() if "second" not in name
-    }.items() <= run.result().metrics.items()
+    scores = {name: value for name, value in again.metrics.items() if not re.search("second|calibration", name)}
+    assert scores == pytest.approx({name: run.result().metrics[name] for name in scores})
     assert len(pipelines.compare(run_id, again.run_id).groups) == 2  # since their code differs
     run.checkpoint.with_name("step-000000010.ckpt").replace(run.checkpoint)
     run.set_status("KILLED")

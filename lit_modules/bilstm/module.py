@@ -264,34 +264,53 @@ class BiLSTM(Learner):
 
     def validate(self, validation: Mapping[str, Examples]) -> dict[str, float]:
         examples = validation["val"]
-        calibration = self._calibrated(self.design.calibration(), self.averaged, examples)
-        report = self._examine(examples, self.averaged, calibration)
+        calibration, baseline = self.design.calibration(), self.design.baseline()
+        known = self._calibrate(calibration, baseline, examples) if calibration else []
+        predictor = self._predictor(
+            self.averaged, calibration and calibration.to(self.device), self.ranks_share_scoring
+        )
+
+        def predict(texts: Iterable[Text]) -> Iterator[Prediction]:
+            """Calibrating has answered the first texts already."""
+            texts = iter(texts)
+            yield from (prediction for prediction, _ in zip(known, texts, strict=False))
+            yield from predictor.predict(texts)
+
+        report = examine(examples, predict, predictor.decision)
         if self.keep_if_best(report.merit):
-            baseline = self._calibrated(self.design.baseline(), None, examples)
             for own, fitted in ((self.calibration, calibration), (self.baseline, baseline)):
                 if own and fitted:
                     own.load_state_dict(fitted.state_dict())
         self.waited = self.global_step - self.best_step
         return report.metrics("val", each_class=False)
 
-    def _calibrated(self, prior: Calibration | None, network: Network | None, examples: Examples) -> Calibration | None:
-        if prior is None or (self.task == "tag" and not self.design.marks_spans):
-            return prior and prior.to(self.device)
+    def _calibrate(
+        self, calibration: Calibration, baseline: Calibration | None, examples: Examples
+    ) -> list[Prediction]:
+        """Fits both to the averaged network's answers on the first examples, and returns those answers."""
+        if self.task == "tag" and not self.design.marks_spans:
+            return []
         first = list(islice(examples, min(CALIBRATION_TEXTS, CALIBRATION_ANSWERS // len(self.classes))))
         texts = [tokens for tokens, _ in first]
         answers = [[labels] if isinstance(labels, str) else labels for _, labels in first]
+        plain = self._predictor(self.averaged, None, self.ranks_share_scoring)
         if self.task == "tag":
-            predictor = self._predictor(network, None, self.ranks_share_scoring)
             numbers = {name: number for number, name in enumerate(self.classes)}
             gold = [np.array([numbers.get(tag, -1) for tag in tags]) for tags in answers]
-            prior.fit_spans(predictor.decision, [each.probabilities for each in predictor.predict(texts)], gold)
-        else:
-            scorer = Scorer(network, self.pretrained, self.linear, prior, self.spelling)
-            logits = [
-                each.probabilities for each in Members(self.design, scorer, self.ranks_share_scoring).predict(texts)
-            ]
-            prior.fit(self.task, np.reshape(logits, (len(texts), -1, len(self.classes))), *self._targets(answers))
-        return prior.to(self.device)
+            predictions = list(plain.predict(texts))
+            calibration.fit_spans(plain.decision, [each.probabilities for each in predictions], gold)
+            return predictions
+
+        rows = [
+            each.probabilities for each in Members(self.design, plain.scorer, self.ranks_share_scoring).predict(texts)
+        ]
+        members = np.reshape(rows, (len(texts), -1, len(self.classes)))
+        targets = self._targets(answers)
+        calibration.fit(self.task, members, *targets)
+        if baseline:
+            baseline.fit(self.task, members[:, 1:2], *targets)  # the member after the network is TF-IDF's
+        logits = calibration(torch.from_numpy(members).float()[:, None]).numpy()
+        return [Prediction(each, None) for each in plain.decision.probabilities(logits, np.ones(len(texts)))]
 
     def score(self, benchmarks: Mapping[str, Examples]) -> dict[str, float]:
         self.reports = {split: self._examine(each, self.chosen, self.calibration) for split, each in benchmarks.items()}

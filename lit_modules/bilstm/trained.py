@@ -14,7 +14,7 @@ from lit_modules.bilstm.calibration import Calibration
 from lit_modules.bilstm.decision import Decision
 from lit_modules.bilstm.design import Design
 from lit_modules.bilstm.lexicon import UNKNOWN
-from lit_modules.bilstm.linear import LinearPath
+from lit_modules.bilstm.linear import MODELS, LinearPath
 from lit_modules.bilstm.lookup import LookupLSTM
 from lit_modules.bilstm.networks import Dropout, Network
 from lit_modules.bilstm.prediction import Forward, Predictor
@@ -167,8 +167,7 @@ class Members(Trained):
 
     def __init__(self, design: Design, scorer: Scorer, shared: bool) -> None:
         super().__init__(design, scorer, shared)
-        assert scorer.calibration is not None
-        self.width *= len(scorer.calibration.weights)
+        self.width *= 1 + MODELS * (scorer.linear is not None)
 
     def weighed(self, members: Tensor) -> Tensor:
         return members.flatten(2)

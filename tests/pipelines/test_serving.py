@@ -16,9 +16,10 @@ from gensim.models import KeyedVectors
 import pipelines
 from pipelines import UsageError
 from pipelines.tracking.store import Store
-from tests.helpers import MODELS, free_port, started, tercet, tiny, wait_for, write_tags
+from tests.helpers import MODELS, free_port, readings, started, tercet, tiny, wait_for, write_tags
 
 QUESTIONS = {"gan": {"seed": [5, 6]}, "bilstm": {"text": ["Superb, w1!", "awful"]}, "word2vec": {"word": ["b2", "a1"]}}
+QUESTIONS["sequences"] = readings(2).drop(columns="trend").to_dict("list")
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +43,9 @@ def from_the_command_line(kind, run, tmp_path):
     if kind == "word2vec":
         tercet("export", run, f"--out={tmp_path}/a.bin", check=True)
         return KeyedVectors.load_word2vec_format(tmp_path / "a.bin", binary=True)[QUESTIONS[kind]["word"]].tolist()
+    if kind == "sequences":
+        table = pd.DataFrame(QUESTIONS[kind]).to_csv(index=False)
+        return list(map(json.loads, tercet("predict", run, "-", input=table, check=True).stdout.splitlines()))
     (tmp_path / "a.txt").write_text("\n".join(QUESTIONS[kind]["text"]))
     rows = map(json.loads, tercet("predict", run, tmp_path / "a.txt", check=True).stdout.splitlines())
     return [{key: row[key] for key in ("label", "probabilities")} for row in rows]

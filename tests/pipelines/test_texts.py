@@ -112,7 +112,7 @@ def test_predict_answers_a_pipe_before_it_closes(header, run):
 def test_explain_keeps_text_as_text(run, tmp_path, capsys):
     found = pipelines.explain(run, "w1 superb \x1b[2J <script>", tmp_path / "a.html")
     assert (found.labels, sum(found.attention[0])) == (["good"], pytest.approx(1))
-    explanations.show(found)
+    found.show()
     assert "\x1b" not in capsys.readouterr().out
     found.tokens[0] = found.labels[0] = "<script>"
     assert "<script" not in (tmp_path / "a.html").read_text() + explanations.page("<script>", [found])

@@ -19,7 +19,7 @@ class Answers(Served):
     @staticmethod
     def interface(config: Config, shape: dict[str, Any]) -> tuple[ModelSignature, Any]:
         layout = Encoding.from_json(shape["encoding"]).layout
-        example: dict[str, Any] = {layout.id: ["a", "a"]} if layout.id else {}
+        example: dict[str, Any] = {layout.id: ["a", "b"]} if layout.id else {}
         if layout.time:
             times = layout.time.split(",")
             values = [[1, 2]] if len(times) == 1 else [["2024-01-01"] * 2, ["10:00", "11:00"]]
