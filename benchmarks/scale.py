@@ -46,10 +46,20 @@ def write_images(path: Path, count: int) -> None:
     pq.write_table(pa.table({"image": files * (count // 2000)}), path, row_group_size=1000, use_dictionary=False)
 
 
+def write_steps(path: Path, count: int) -> None:
+    """Sequences of 200 steps and eight inputs, with their rows in no order."""
+    random = np.random.default_rng(0)
+    rows = random.permutation(count)
+    inputs = {f"x{number}": random.normal(size=count).round(3) for number in range(8)}
+    columns = {"unit": rows // 200, "time": rows % 200, "label": inputs["x0"] + inputs["x1"]}
+    pq.write_table(pa.table(columns | inputs), path, row_group_size=100_000)
+
+
 CASES: dict[str, tuple[Callable[[Path, int], object], int, list[str]]] = {
     "rows.csv": (write_rows, 100_000, ["bilstm/classify"]),
     "images.parquet": (write_images, 50_000, ["gan/dcgan", "model.width=16"]),
     "words.txt": (generate, 17_000_000, ["word2vec/skipgram"]),
+    "steps.parquet": (write_steps, 1_000_000, ["sequences/steps", "data.id_column=unit"]),
 }
 
 

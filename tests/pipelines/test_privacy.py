@@ -113,6 +113,7 @@ print(json.dumps([run, [module.__file__ for name, module in sys.modules.items() 
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_run_records_all_of_tercet_that_it_loads_and_its_model_carries_no_other_models(kind, tmp_path):
     checkout = tmp_path / "checkout"

@@ -82,6 +82,7 @@ print((second.predict(question) / first.predict(question)).mean(), pipelines.min
 """
 
 
+@pytest.mark.slow
 def test_each_model_runs_its_own_code_and_leaves_the_users_packages_alone(tmp_path, home):
     first = home / pipelines.train(*tiny("word2vec", tmp_path)).run_id / "artifacts" / "model"
     second = shutil.copytree(first, tmp_path / "second")

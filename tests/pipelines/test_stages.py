@@ -59,6 +59,7 @@ def test_a_pipeline_is_a_parent_run_that_holds_the_comparison(file, home):
         pipelines.resume("mine")
 
 
+@pytest.mark.slow
 def test_a_change_reruns_only_what_depends_on_it(file, tmp_path, monkeypatch):
     one = [file, "labels.seed=0"]
     assert cached(*one) == [False, False]
@@ -80,6 +81,7 @@ def test_a_change_reruns_only_what_depends_on_it(file, tmp_path, monkeypatch):
     assert cached(*one) == [False, False]
 
 
+@pytest.mark.slow
 def test_a_finished_pipeline_keeps_its_table_when_a_member_is_trained_again(file):
     first = pipelines.run_pipeline(file)
     before = contents(catalog.on_disk(first.run_id).artifacts)
@@ -89,6 +91,7 @@ def test_a_finished_pipeline_keeps_its_table_when_a_member_is_trained_again(file
     assert pipelines.run_pipeline(file).run_id == second.run_id
 
 
+@pytest.mark.slow
 def test_a_refused_resume_leaves_a_run_to_its_pipeline_and_an_altered_one_does_not(file, monkeypatch):
     with monkeypatch.context() as patch:
         at_step(patch, 9, lambda _: signal.raise_signal(signal.SIGTERM))
@@ -111,6 +114,7 @@ def test_a_file_that_is_replaced_between_runs_leaves_no_result_under_the_old_con
     assert ([each.cached for each in again], again[1].data["train"]) == ([True, False], 360)
 
 
+@pytest.mark.slow
 def test_a_failed_point_stops_only_what_needs_it(file):
     done = tercet("run", file, "words.sweep.model.lr=1e30,0.05", "labels.seed=0", "trainer.log_every=1", "--json")
     result = json.loads(done.stdout)
@@ -120,6 +124,7 @@ def test_a_failed_point_stops_only_what_needs_it(file):
     assert [len(group.run_ids) for group in pipelines.compare("mine").groups] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_stopped_pipeline_goes_on_where_it_was_under_ddp(file):
     layers = [
         file,

@@ -142,6 +142,7 @@ def test_an_unreachable_server_fails_the_start(behaviour, tmp_path, monkeypatch)
     assert "Can't use MLflow at http://***@127.0.0.1" in done.stderr
 
 
+@pytest.mark.slow
 def test_no_secret_in_a_url_is_stored_or_printed(tmp_path, home):
     archive = Path(shutil.make_archive(tmp_path / "x", "zip", write_folder(tmp_path / "d", pictures(9)))).read_bytes()
     with web_server(lambda _: archive) as server:
