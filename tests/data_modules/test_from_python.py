@@ -225,6 +225,7 @@ GIVEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", GIVEN)
 def test_a_run_from_a_generator_resumes_and_reproduces_in_a_moved_home(tmp_path, home, monkeypatch, kind):
     generator = GIVEN[kind]()

@@ -113,6 +113,7 @@ def zipped(files):
     return buffer.getvalue()
 
 
+@pytest.mark.slow
 def test_the_cifar10_preset_streams_from_the_hub_and_trains_from_the_cache_without_it(tmp_path):
     files = {
         "README.md": CARD.encode(),
@@ -165,6 +166,7 @@ def test_a_hub_data_set_brings_its_splits_and_the_names_of_its_classes(tmp_path)
     assert "best_val/class/pos/f1" in result["metrics"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_metadata", [False, True])
 def test_a_zip_of_images_is_fetched_once(has_metadata):
     files = {f"{'ab'[n % 2]}/{n}.png": png(image) for n, image in enumerate(pictures(200))}
@@ -181,6 +183,7 @@ def test_a_zip_of_images_is_fetched_once(has_metadata):
     assert sum(path.endswith("images.zip") for path in stand_in.paths) < (100 if has_metadata else 20)
 
 
+@pytest.mark.slow
 def test_stylegans_zip_and_a_zip_for_each_split():
     files = {f"00000/{n}.png": png(image) for n, image in enumerate(IMAGES)}
     labels = json.dumps({"labels": [[name, n % 3] for n, name in enumerate(files)]})
@@ -205,6 +208,7 @@ def test_a_missing_configuration_is_asked_for(tmp_path):
     assert named == 5
 
 
+@pytest.mark.slow
 def test_a_script_is_never_run_and_its_parquet_copy_is_offered(tmp_path):
     script = {"photos.py": b"raise SystemExit"}
     counts = {"cats/train/0000.parquet": 3, "dogs/partial-train/0000.parquet": 5, "dogs/test/0000.parquet": 2}
@@ -224,6 +228,7 @@ def test_a_script_is_never_run_and_its_parquet_copy_is_offered(tmp_path):
 RECORDED_PAUSES = "import time; time.sleep = lambda seconds: seconds >= 1 and print(seconds)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", [{"Retry-After": "42"}, {"RateLimit": '"api";r=0;t=42'}])
 def test_a_rate_limit_is_waited_out_at_every_address(tmp_path, header):
     refused = set()
@@ -240,6 +245,7 @@ def test_a_rate_limit_is_waited_out_at_every_address(tmp_path, header):
     assert 42 in pauses
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limited", ["/api/", "/tree/", "/resolve/", "images.zip"])
 def test_a_lasting_rate_limit_is_no_fault_of_the_datas(limited):
     files = {"images.zip": zipped({"0.png": png(IMAGES[0])})}
@@ -249,6 +255,7 @@ def test_a_lasting_rate_limit_is_no_fault_of_the_datas(limited):
     assert "limiting requests" in error
 
 
+@pytest.mark.slow
 def test_a_damaged_zip_is_named():
     with hub("some/photos", {"images.zip": b"no archive" * 10}) as server:
         assert read(server, {}) == [
@@ -256,6 +263,7 @@ def test_a_damaged_zip_is_named():
         ]
 
 
+@pytest.mark.slow
 def test_a_local_folder_never_replaces_a_data_set_of_its_name(tmp_path):
     write_parquet(tmp_path / "some" / "photos" / "train.parquet", IMAGES[:2])
     with hub("some/photos", shards(tmp_path, {"train.parquet": 7})) as server:

@@ -21,6 +21,7 @@ from pipelines.tracking.run import Run
 from tests.helpers import ROOT, free_port, started, tercet, tercet_json, tiny
 
 
+@pytest.mark.slow
 def test_only_the_review_is_printed_after_a_runs_last_step(tmp_path):
     done = tercet("train", *tiny("gan", tmp_path))
     last_step, review = done.stderr.splitlines()[-2:]

@@ -11,6 +11,7 @@ from pipelines.diagnosis import checks
 from tests.helpers import free_port, tercet
 
 
+@pytest.mark.slow
 def test_it_names_what_is_broken_and_checks_the_rest(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     done = tercet("doctor", "trainer.accelerator=cpu", "--json")

@@ -57,6 +57,7 @@ def test_extending_makes_a_new_run_with_the_unbroken_runs_weights(kind, steps, t
     assert (contents(folder / "artifacts"), contents(folder / "checkpoints"), curves(first.run_id)) == before
 
 
+@pytest.mark.slow
 @every_model
 def test_an_extension_on_other_devices_is_tagged(kind, tmp_path):
     first = pipelines.train(*tiny(kind, tmp_path, "trainer.log_every=10"))
@@ -177,6 +178,7 @@ def test_a_sweep_over_feature_networks_scores_with_each(tmp_path):
     assert b.metrics["eval/fd_dinov2"] == pytest.approx(4 * a.metrics["eval/fd_dinov2"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_line_says_that_an_extension_is_a_new_run(tmp_path):
     first = pipelines.train(*tiny("gan", tmp_path))
     assert f"It extends run {first.run_id}" in tercet("resume", first.run_id, "trainer.max_steps=21").stdout

@@ -135,6 +135,7 @@ def test_fine_tuning_takes_the_earlier_runs_size_and_its_best_generator(first, t
     torch.testing.assert_close(dict(new.generator.named_parameters()), dict(old.chosen.named_parameters()))
 
 
+@pytest.mark.slow
 def test_two_ranks_resume_exactly(tmp_path):
     layers = auto(tmp_path, *SMALL, "trainer.devices=2", "data.batch_size=9", f"model.resnet_folder={tmp_path}/resnet")
     half = pipelines.train(*layers, "trainer.max_steps=3")

@@ -209,6 +209,7 @@ def listing(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(HISTORIES))
 def test_finished_runs_stay_unchanged_and_true(seed, tmp_path, home, monkeypatch):
     history = History(seed, tmp_path, monkeypatch)

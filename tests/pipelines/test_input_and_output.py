@@ -47,6 +47,7 @@ def test_a_pipe_and_an_archive_of_one_file_give_the_rows_of_the_file(classifier,
     assert answers == [row["probabilities"] for row in expected]
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_number_of_rows_times_classes(tmp_path):
     rows = "".join(f"w{number % 50} w{number % 7},c{number % 1000}\n" for number in range(3000))
     (tmp_path / "many.csv").write_text(f"text,label\n{rows}")

@@ -78,6 +78,7 @@ def test_a_plain_module_resumes_exactly_from_every_step(options, photos, tmp_pat
     assert len({value for _, value in curves(result.run_id)["train/lr"]}) > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [CLASSIFIER, CUSTOM_GAN], ids=["module", "networks"])
 def test_two_ranks_with_uneven_shares_resume_exactly_from_another_folder(own, photos, tmp_path, monkeypatch):
     layers = [*own, *photos, "trainer.max_steps=9", "trainer.devices=2", "data.batch_size=9"]
@@ -127,6 +128,7 @@ def test_late_layers_unfreezing_and_accumulated_gradients_resume_exactly(photos,
     assert torch.equal(pipelines.load(again.run_id).head.weight, last["head.weight"])
 
 
+@pytest.mark.slow
 def test_two_ranks_count_each_example_once_and_average_a_layer_that_is_unfrozen_late(photos):
     result = pipelines.train(
         "kind=mine:Thawing", "data.kind=images", *photos, "trainer.max_epochs=3", "trainer.devices=2"
@@ -167,6 +169,7 @@ def test_labelled_texts_and_a_corpus(photos, tmp_path):
         assert pipelines.reproduce(result.run_id).identical
 
 
+@pytest.mark.slow
 def test_an_own_datamodule_trains_on_two_ranks_and_says_that_it_resumes_inexactly(photos, tmp_path):
     done = tercet("train", *LINE, "trainer.max_epochs=10", "trainer.devices=2", "--json")
     result = json.loads(done.stdout)  # which the module's printing hasn't spoilt
