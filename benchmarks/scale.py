@@ -80,9 +80,10 @@ def run(only: str = "") -> None:
         chosen = [name for name in CASES if name.startswith(only)]
         for name in chosen:
             write, usual, layers = CASES[name]
+            caches = ["true"] if write is write_steps else ["true", "false"]  # sequences are sorted in the cache
             for count in (usual, 10 * usual):
                 write(home / name, count)
-                for cache in ("true", "false"):
+                for cache in caches:
                     command = [sys.executable, "-m", "benchmarks.scale", "case", *layers, f"data.train={home / name}"]
                     printed, _, gigabytes = measured([*command, f"data.cache={cache}"])
                     print(f"{name}, {count:,}, cache={cache}: {printed}, {gigabytes:.2f} GB", flush=True)
