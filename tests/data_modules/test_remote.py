@@ -109,7 +109,6 @@ def test_a_rate_limit_is_waited_out(monkeypatch, refused, asked):
     assert pauses == [7 if asked == "7" else 1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("cache", [True, False])
 @pytest.mark.parametrize(
     ("allowed", "asked", "message"), [(0, 0, "4 times"), (1, 0, "4 times"), (0, 7200, "120 minutes")]
