@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -55,11 +56,18 @@ def write_steps(path: Path, count: int) -> None:
     pq.write_table(pa.table(columns | inputs), path, row_group_size=100_000)
 
 
-CASES: dict[str, tuple[Callable[[Path, int], object], int, list[str]]] = {
-    "rows.csv": (write_rows, 100_000, ["bilstm/classify"]),
-    "images.parquet": (write_images, 50_000, ["gan/dcgan", "model.width=16"]),
-    "words.txt": (generate, 17_000_000, ["word2vec/skipgram"]),
-    "steps.parquet": (write_steps, 1_000_000, ["sequences/steps", "data.id_column=unit"]),
+class Case(NamedTuple):
+    write: Callable[[Path, int], object]
+    usual: int  # examples, or words
+    layers: list[str]
+    caches: tuple[str, ...] = ("true", "false")
+
+
+CASES = {
+    "rows.csv": Case(write_rows, 100_000, ["bilstm/classify"]),
+    "images.parquet": Case(write_images, 50_000, ["gan/dcgan", "model.width=16"]),
+    "words.txt": Case(generate, 17_000_000, ["word2vec/skipgram"]),
+    "steps.parquet": Case(write_steps, 1_000_000, ["sequences/steps", "data.id_column=unit"], caches=("true",)),
 }
 
 
@@ -79,8 +87,7 @@ def run(only: str = "") -> None:
     with scratch_home() as home:
         chosen = [name for name in CASES if name.startswith(only)]
         for name in chosen:
-            write, usual, layers = CASES[name]
-            caches = ["true"] if write is write_steps else ["true", "false"]  # sequences are sorted in the cache
+            write, usual, layers, caches = CASES[name]
             for count in (usual, 10 * usual):
                 write(home / name, count)
                 for cache in caches:

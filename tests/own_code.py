@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.helpers import pictures, write_folder
+from tests.helpers.data import pictures, write_folder
 
 MINE = '''
 import random

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import started, wait_for
+from tests.helpers.processes import started, wait_for
 
 SLURM_CONF = """
 ClusterName=test

@@ -8,7 +8,8 @@ import pytest
 
 import pipelines
 from pipelines.config import kinds
-from tests.helpers import ROOT, stock_trainer
+from tests.helpers.processes import ROOT
+from tests.helpers.training import stock_trainer
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -16,7 +16,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from pipelines.tracking.run import Run
-from tests.helpers import ROOT, started, training_run
+from tests.helpers.processes import ROOT, started
+from tests.helpers.runs import training_run
 from tests.slurm import wait_until_it_leaves
 
 pytestmark = pytest.mark.slow

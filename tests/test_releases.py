@@ -10,7 +10,10 @@ import pytest
 
 import pipelines
 from pipelines.tracking import catalog
-from tests.helpers import ROOT, contents, pictures, tiny
+from tests.helpers.data import pictures
+from tests.helpers.processes import ROOT
+from tests.helpers.runs import contents
+from tests.helpers.training import tiny
 
 RELEASE = "2ca43ed"
 

@@ -6,7 +6,7 @@ import pytest
 
 from data_modules.archives import open_archive
 from data_modules.errors import DataError
-from tests.helpers import web_server
+from tests.helpers.servers import web_server
 
 FILES = {"b/2.txt": b"two", "a/1.txt": b"one" * 1000, "empty.txt": b""}
 FORMATS = ["zip", "tar", "gztar", "bztar", "xztar"]

@@ -20,7 +20,7 @@ from data_modules.errors import DataError
 from data_modules.text import benchmarks, encoder, phrases
 from data_modules.text.corpus import CorpusDataModule
 from data_modules.text.tokenizer import Tokenizer
-from tests.helpers import take, write_topics
+from tests.helpers.data import take, write_topics
 
 LINES = ['Le café, "très" chaud; déjà prêt', "NA", "007 null", "où est la crème brûlée à côté"]
 WORDS = [["le", "café", "très", "chaud", "déjà", "prêt"], ["na"], ["007", "null"], LINES[3].split()]

@@ -19,7 +19,9 @@ from data_modules.errors import DataError
 from data_modules.images.module import ImageDataModule
 from data_modules.labelled.module import LabelledDataModule
 from data_modules.text.corpus import CorpusDataModule
-from tests.helpers import pictures, png, reviews, take, tercet_json, tiny, write_folder, write_reviews, write_topics
+from tests.helpers.data import pictures, png, reviews, take, write_folder, write_reviews, write_topics
+from tests.helpers.processes import tercet_json
+from tests.helpers.training import tiny
 
 PAIRS = list(reviews(60))
 FRAME = pd.DataFrame(PAIRS, columns=["text", "label"])

@@ -1,19 +1,20 @@
 """Data sets on the Hub, against a stand-in server."""
 
 import hashlib
-import io
 import json
 import os
 import subprocess
 import sys
-import zipfile
 from dataclasses import dataclass, field
 
 import datasets
 import pytest
 
 from pipelines.tracking.run import Run
-from tests.helpers import ROOT, pictures, png, tercet, tercet_json, web_server, write_parquet
+from tests.helpers.data import pictures, png, write_parquet
+from tests.helpers.files import as_zip
+from tests.helpers.processes import ROOT, tercet, tercet_json
+from tests.helpers.servers import web_server
 
 IMAGES = pictures(12)
 CONVERTED_COMMIT = "cd" * 20
@@ -106,13 +107,6 @@ def read(server, *settings, prelude="", **options):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def zipped(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
-
-
 @pytest.mark.slow
 def test_the_cifar10_preset_streams_from_the_hub_and_trains_from_the_cache_without_it(tmp_path):
     files = {
@@ -175,7 +169,7 @@ def test_a_zip_of_images_is_fetched_once(has_metadata):
         files["metadata.csv"] = "file_name,label\n" + "".join(f"{name},{name[0] * 2}\n" for name in files)
         expected = {"aa": 100, "bb": 100}
     stand_in = Hub(
-        "some/photos", {"images.zip": zipped(files)} | ({} if has_metadata else {"cover.png": png(IMAGES[0])})
+        "some/photos", {"images.zip": as_zip(files)} | ({} if has_metadata else {"cover.png": png(IMAGES[0])})
     )
     with stand_in.serving() as server:
         assert read(server, {"conditional": True}, {"conditional": True, "cache": False}) == [expected] * 2
@@ -187,7 +181,7 @@ def test_a_zip_of_images_is_fetched_once(has_metadata):
 def test_stylegans_zip_and_a_zip_for_each_split():
     files = {f"00000/{n}.png": png(image) for n, image in enumerate(IMAGES)}
     labels = json.dumps({"labels": [[name, n % 3] for n, name in enumerate(files)]})
-    zips = {"train.zip": zipped(files | {"dataset.json": labels}), "test.zip": zipped({"0.png": png(IMAGES[0])})}
+    zips = {"train.zip": as_zip(files | {"dataset.json": labels}), "test.zip": as_zip({"0.png": png(IMAGES[0])})}
     with hub("some/photos", zips) as server:
         assert read(server, {"conditional": True}, {"split": "test"}) == [{"0": 4, "1": 4, "2": 4}, 1]
 
@@ -248,7 +242,7 @@ def test_a_rate_limit_is_waited_out_at_every_address(tmp_path, header):
 @pytest.mark.slow
 @pytest.mark.parametrize("limited", ["/api/", "/tree/", "/resolve/", "images.zip"])
 def test_a_lasting_rate_limit_is_no_fault_of_the_datas(limited):
-    files = {"images.zip": zipped({"0.png": png(IMAGES[0])})}
+    files = {"images.zip": as_zip({"0.png": png(IMAGES[0])})}
     with hub("some/photos", files, limits=lambda path: limited in path and {"Retry-After": "1"}) as server:
         error = read(server, {}, prelude=RECORDED_PAUSES)[-1]
     assert error.startswith("BrokenOffError")

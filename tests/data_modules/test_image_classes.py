@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from data_modules.errors import DataError
 from data_modules.images import classes
 from data_modules.images.module import ImageDataModule
-from tests.helpers import numbers, pictures, take, web_server, write_folder, write_parquet
+from tests.helpers.data import numbers, pictures, take, write_folder, write_parquet
+from tests.helpers.servers import web_server
 
 IMAGES = pictures(12)
 both_modes = pytest.mark.parametrize("cache", [True, False])

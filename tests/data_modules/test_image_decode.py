@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from data_modules.images.decode import Row, Unreadable, pixels
-from tests.helpers import pictures
+from tests.helpers.data import pictures
 
 GREY = pictures(1)[0, :, :, 0]
 

@@ -15,7 +15,7 @@ from PIL import Image
 from data_modules.errors import DataError
 from data_modules.images import depth, opening
 from data_modules.images.module import ImageDataModule
-from tests.helpers import take, write_folder
+from tests.helpers.data import take, write_folder
 
 both_modes = pytest.mark.parametrize("cache", [True, False])
 

@@ -11,7 +11,7 @@ import torch
 from data_modules.errors import DataError
 from data_modules.images import feeds
 from data_modules.images.module import ImageDataModule
-from tests.helpers import numbers, pictures, png, take, write_folder, write_parquet
+from tests.helpers.data import numbers, pictures, png, take, write_folder, write_parquet
 
 IMAGES = pictures(24)
 both_modes = pytest.mark.parametrize("cache", [True, False])

@@ -10,7 +10,7 @@ from PIL import Image
 
 from data_modules.images import opening, survey
 from data_modules.images.module import ImageDataModule
-from tests.helpers import pictures, png, write_folder
+from tests.helpers.data import pictures, png, write_folder
 
 
 def photos(folder):

@@ -1,73 +1,20 @@
-import csv
 import gzip
 import io
 import json
-import tarfile
 import unicodedata
-import zipfile
-from collections import Counter
 
 import numpy as np
-import openpyxl
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from data_modules.errors import DataError
-from data_modules.labelled import feeds
 from data_modules.labelled.formats import read_conll, read_semeval
 from data_modules.labelled.module import LabelledDataModule
 from data_modules.text.tokenizer import sentence_tokens
-from tests.helpers import reviews, take, write_reviews
+from tests.helpers.files import ROWS, as_csv, as_parquet, as_tar, as_workbook, as_zip, examples, write
 
-ROWS = [("NA", "007"), ('He said "no", twice', "007"), ("café; null", "1"), ("None", "1")]
 TOKENS = [["NA"], ["He", "said", '"', "no", '"', ",", "twice"], ["café", ";", "null"], ["None"]]
-
-
-def examples(path, **settings):
-    """All that a pass over the training data gives."""
-    data = LabelledDataModule(path, batch_size=1, **{"holdout": 0} | settings)
-    words, classes = data.shape["words"], data.shape["classes"]
-    batches = take(data, data.count)
-    return sorted(([words[w - 1] for w in text[0]], [classes[c] for c in labels[0]]) for text, labels in batches)
-
-
-def as_csv(header, delimiter=",", rows=ROWS):
-    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([header, *rows])
-    return text.getvalue()
-
-
-def as_parquet():
-    pq.write_table(pa.table(list(zip(*ROWS, strict=True)), ["text", "label"]), buffer := io.BytesIO())
-    return buffer.getvalue()
-
-
-def as_zip(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-    return buffer.getvalue()
-
-
-def as_tar(files):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
-        for name, content in files.items():
-            (entry := tarfile.TarInfo(name)).size = len(content)
-            archive.addfile(entry, io.BytesIO(content))
-    return buffer.getvalue()
-
-
-def as_workbook(**sheets):
-    book = openpyxl.Workbook()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(buffer := io.BytesIO())
-    return buffer.getvalue()
 
 
 CLASS_FOLDERS = {f"{label}/{at}.txt": text.encode() for at, (text, label) in enumerate(ROWS)}
@@ -106,13 +53,6 @@ FORMS = {
     "class folders": CLASS_FOLDERS | {"README.md": b"About", "1/.DS_Store": b"\0"},
     "zipped class folders": {"a.zip": as_zip(CLASS_FOLDERS)},
 }
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return folder / next(iter(files)) if len(files) == 1 else folder
 
 
 @pytest.mark.parametrize("cache", [True, False])
@@ -230,35 +170,6 @@ def test_bad_data_is_named(files, settings, message, tmp_path):
         _ = data.notices
 
 
-@pytest.mark.parametrize("zipped", [False, True])
-@pytest.mark.parametrize(
-    "names", [("train.csv", "dev.csv", "test.csv"), ("en-train.csv", "val/a.csv", "TEST_FILE.csv")]
-)
-def test_a_folder_of_splits(names, zipped, tmp_path):
-    files = {name: as_csv(["text", "label"], rows=reviews(n, n)) for name, n in zip(names, (20, 7, 5), strict=True)}
-    data = LabelledDataModule(write(tmp_path / "data", {"a.zip": as_zip(files)} if zipped else files))
-    assert data.summary().examples == {"train": 20, "val": 7, "test": 5}
-
-
-@pytest.mark.parametrize(("header", "rows"), [("id,text", 0), ("keyword,text", 0), ("stars,text", 1)])
-def test_test_files_without_labels_are_passed_over_unless_they_are_named(header, rows, tmp_path):
-    folder = write(tmp_path / "data", {"train.csv": as_csv(["text", "stars"]), "test.csv": f"{header}\n1,x\n"})
-    assert LabelledDataModule(folder).summary().examples["test"] == rows
-    with pytest.raises(DataError, match=r"data\.label_column"):
-        LabelledDataModule(folder, test=write(tmp_path, {"named.csv": "id,text\n1,x\n"})).prepare_data()
-
-
-@pytest.mark.parametrize("cache", [True, False])
-def test_the_holdout_is_stratified_and_keeps_duplicates_on_one_side(cache, tmp_path):
-    rows = [(f"text {number}", "rare" if number < 20 else "common") for number in range(200)]
-    path = write(tmp_path, {"a.csv": as_csv(["text", "label"], rows=rows + [(a.upper(), b) for a, b in rows])})
-    held = list(LabelledDataModule(path, cache=cache, seed=5).validation["val"])
-    assert Counter(label for _, label in held) == {"rare": 4, "common": 36}
-    trained = examples(path, holdout=0.1, cache=cache)
-    assert len(trained) == 360
-    assert not {tokens[1] for tokens, _ in held} & {tokens[1] for tokens, _ in trained}
-
-
 def test_all_that_befalls_the_data_is_reported(tmp_path):
     train = "text,label\na b c d,Yes\na,yes \nb,Yes\nc,no\n,no\nd,\n,\n"
     data = LabelledDataModule(
@@ -275,50 +186,6 @@ def test_truncation_spares_the_entities(tmp_path):
     path = write(tmp_path, {"a.csv": "text,label\na b c <e1>d</e1> <e2>e</e2> f,x\n<e1>a</e1> b c d <e2>e</e2> f,y\n"})
     found = [" ".join(tokens) for tokens, _ in examples(path, task="relations", max_length=7)]
     assert found == ["<e1> a </e1> b c d <e2> e </e2>", "c <e1> d </e1> <e2> e </e2>"]
-
-
-@pytest.mark.parametrize("cache", [True, False])
-def test_a_batch_follows_from_the_seed_and_the_step(cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(feeds, "BLOCK_TEXTS", 70)
-    path = write_reviews(tmp_path / "a.csv", 200)
-
-    def texts(steps, seed=0, **options):
-        batches = take(LabelledDataModule(path, seed, batch_size=7, cache=cache), steps, **options)
-        return [[text[text > 0].tolist() for text in words] for words, _ in batches]
-
-    whole = texts(70)
-    assert texts(27, start=43) == whole[43:]
-    assert [a + b for a, b in zip(texts(70, share=slice(3)), texts(70, share=slice(3, 7)), strict=True)] == whole
-    assert texts(70, seed=1) != whole
-    assert np.mean([np.ptp(list(map(len, batch))) for batch in whole]) < 1.5
-
-
-def test_a_file_sorted_by_label_is_mixed_or_refused(tmp_path):
-    path = write(tmp_path, {"a.csv": as_csv(["text", "label"], rows=sorted(reviews(9000), key=lambda row: row[1]))})
-    assert all(0 < labels.sum() < 32 for _, labels in take(LabelledDataModule(path), 20))
-    with pytest.raises(DataError, match="sorted by label"):
-        LabelledDataModule(path, cache=False).prepare_data()
-
-
-def test_a_gpu_meets_few_lengths_and_little_padding():
-    lengths = {
-        n: feeds.padded([(torch.ones(n), np.zeros(1))], "classify", 2, rounded=True)[0].shape[1] for n in range(1, 513)
-    }
-    assert len(set(lengths.values())) == 20
-    assert all(n <= padded <= max(n + 7, 1.25 * n) for n, padded in lengths.items())
-
-
-@pytest.mark.parametrize("cache", [True, False])
-def test_folds_share_out_every_class_and_are_kept_from_training_and_validation(cache, tmp_path):
-    rows = [(f"text {number}", "rare" if number < 9 else "common") for number in range(60)]
-    path, left_out = write(tmp_path, {"a.csv": as_csv(["text", "label"], rows=rows)}), []
-    for fold in range(3):
-        data = LabelledDataModule(path, folds=3, fold=fold, cache=cache)
-        assert Counter(label for _, label in data.benchmarks["fold"]) == {"rare": 3, "common": 17}
-        parts = [examples(path, holdout=0.1, folds=3, fold=fold, cache=cache), *data.benchmarks.values()]
-        assert sorted(int(tokens[1]) for part in parts for tokens, _ in part) == list(range(60))
-        left_out += [int(tokens[1]) for tokens, _ in data.benchmarks["fold"]]
-    assert sorted(left_out) == list(range(60))
 
 
 def test_spellings_of_a_class_are_one_in_training_and_in_test_data(tmp_path):
@@ -350,9 +217,3 @@ def test_a_row_past_the_limit_is_refused_before_it_is_read_whole(name, tmp_path,
 def test_an_archive_names_what_it_passes_over(tmp_path):
     path = write(tmp_path, {"a.zip": as_zip({"a.csv": as_csv(["text", "label"]), "more.json": "[]"})})
     assert "such as more.json" in "\n".join(LabelledDataModule(path).overview)
-
-
-def test_more_files_of_one_class_than_a_stream_opens_are_refused(tmp_path):
-    files = {f"{label}.csv": "text,label\n" + f"a text,{label}\n" * 600 for label in range(10)}
-    with pytest.raises(DataError, match="sorted by label"):
-        LabelledDataModule(write(tmp_path / "data", files), cache=False, holdout=0).prepare_data()

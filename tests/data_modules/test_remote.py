@@ -11,7 +11,8 @@ from data_modules.errors import BrokenOffError, DataError
 from data_modules.images.module import ImageDataModule
 from data_modules.remote import fetch
 from data_modules.text.corpus import CorpusDataModule
-from tests.helpers import numbers, pictures, take, web_server, write_folder, write_parquet
+from tests.helpers.data import numbers, pictures, take, write_folder, write_parquet
+from tests.helpers.servers import web_server
 
 IMAGES = pictures(12)
 

@@ -13,7 +13,7 @@ from data_modules.sequences.layout import Chunk, Layout
 from data_modules.sequences.module import SequenceDataModule
 from data_modules.sequences.parts import Part
 from data_modules.sequences.settings import SequenceSettings
-from tests.helpers import readings, take
+from tests.helpers.data import readings, take
 
 WHOLE = {"id_column": "unit", "label_column": "trend", "exclude": "total"}
 STEPS = {"id_column": "unit", "label_column": "total", "exclude": "trend", "task": "steps"}

@@ -14,7 +14,7 @@ from data_modules.labelled.module import LabelledDataModule
 from data_modules.text.corpus import CorpusDataModule
 from pipelines.config.construction import new_data
 from pipelines.config.merging import for_the_record, recorded_config
-from tests.helpers import numbers, pictures, png, take, write_folder
+from tests.helpers.data import numbers, pictures, png, take, write_folder
 
 IMAGES = pictures(12)[:6] // 2
 OTHERS = 255 - IMAGES

@@ -16,7 +16,8 @@ from data_modules.images.module import ImageDataModule
 from data_modules.labelled.module import LabelledDataModule
 from data_modules.secrets import pinned, redact_urls, without_signature
 from data_modules.text.corpus import CorpusDataModule
-from tests.helpers import pictures, web_server, write_folder, write_reviews, write_topics
+from tests.helpers.data import pictures, write_folder, write_reviews, write_topics
+from tests.helpers.servers import web_server
 
 
 def write_images(path, count):

@@ -19,7 +19,8 @@ from data_modules.text.corpus import CorpusDataModule
 from data_modules.text.delimited import open_csv
 from data_modules.text.tokenizer import Tokenizer, detect_splitting
 from tests.data_modules.test_corpus import documents
-from tests.data_modules.test_labelled import CONLLU, TAGGED, as_csv, as_tar, as_workbook, as_zip, examples, write
+from tests.data_modules.test_labelled import CONLLU, TAGGED
+from tests.helpers.files import as_csv, as_tar, as_workbook, as_zip, examples, write
 
 ROWS = [("warm soup", "good"), ("cold, stale bread", "bad"), ("kind staff", "good"), ("rude staff", "bad")]
 EXPECTED = sorted((text.replace(",", " ,").split(), [label]) for text, label in ROWS)

@@ -11,8 +11,8 @@ from data_modules.labelled.module import LabelledDataModule
 from data_modules.labelled.readers import Reader
 from data_modules.labelled.settings import LabelledSettings
 from data_modules.text.corpus import CorpusDataModule
-from tests.data_modules.test_labelled import as_csv, as_workbook, as_zip, examples, write
 from tests.data_modules.test_text_formats import NUMBERED, as_parquet
+from tests.helpers.files import as_csv, as_workbook, as_zip, examples, write
 
 POLISH = "id;title;body;label\n" + "".join(
     f"{at};Notka;Śniadanie było zimne a obsługa {at};{'zły' if at % 2 else 'dobry'}\n" for at in range(20)

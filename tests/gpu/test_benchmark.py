@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers.processes import ROOT
 
 
 @pytest.mark.gpu

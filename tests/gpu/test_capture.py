@@ -6,7 +6,8 @@ import torch
 from lit_modules.bilstm.module import BiLSTM
 from lit_modules.capture import CapturedStep, CaptureWarning
 from lit_modules.gan.module import GAN
-from tests.helpers import pictures, pretend_gpu_state, stock_trainer, write_resnet
+from tests.helpers.data import pictures, write_resnet
+from tests.helpers.training import pretend_gpu_state, stock_trainer
 from tests.lit_modules.test_bilstm_module import SMALL, data_for, every_variant
 
 pytestmark = pytest.mark.gpu

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from lit_modules.kernels import without_tf32
-from tests.helpers import pretend_gpu_state
+from tests.helpers.training import pretend_gpu_state
 
 pytestmark = [pytest.mark.gpu, pytest.mark.pretend]
 

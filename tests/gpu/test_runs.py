@@ -12,21 +12,10 @@ import torch
 import pipelines
 from pipelines.cluster.devices import for_this_machine
 from pipelines.tracking import catalog
-from tests.helpers import (
-    MODEL_PRESETS,
-    MODELS,
-    ROOT,
-    TERCET,
-    free_port,
-    pictures,
-    readings,
-    small_data_for,
-    started,
-    tercet,
-    write_parquet,
-    write_resnet,
-    write_topics,
-)
+from tests.helpers.data import pictures, readings, write_parquet, write_resnet, write_topics
+from tests.helpers.processes import ROOT, TERCET, started, tercet
+from tests.helpers.servers import free_port
+from tests.helpers.training import MODEL_PRESETS, MODELS, small_data_for
 from tests.own_code import CLASSIFIER, CUSTOM_GAN, write_own_code
 
 pytestmark = pytest.mark.gpu

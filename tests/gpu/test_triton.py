@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers.processes import ROOT
 
 pytestmark = [pytest.mark.gpu, pytest.mark.pretend]
 

@@ -17,7 +17,7 @@ from lit_modules.bilstm.decision import softmax
 from lit_modules.bilstm.scores import calibration_error
 from lit_modules.bilstm.tags import allowed_moves
 from lit_modules.row_adam import RowAdam
-from tests.helpers import reviews
+from tests.helpers.data import reviews
 
 seeds = st.integers(0, 2**16)
 

@@ -4,7 +4,8 @@ import torch
 
 from data_modules.labelled.module import LabelledDataModule
 from lit_modules.bilstm.module import BiLSTM
-from tests.helpers import reviews, stock_trainer, write_for
+from tests.helpers.data import reviews, write_for
+from tests.helpers.training import stock_trainer
 
 SMALL = {"hidden": 16, "dim": 16, "character_dim": 8, "lr": 0.02}
 FULL = {"optimizer": "row_adam", "linear": True, "calibrate": True}

@@ -8,7 +8,8 @@ import torch
 
 from lit_modules.gan.losses import cross_entropy
 from lit_modules.gan.module import GAN
-from tests.helpers import ROOT, numbers, pictures, write_topics
+from tests.helpers.data import numbers, pictures, write_topics
+from tests.helpers.processes import ROOT
 
 pytestmark = pytest.mark.xdist_group("two_ranks")
 

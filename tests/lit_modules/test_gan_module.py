@@ -10,7 +10,8 @@ from data_modules.images.module import ImageDataModule
 from lit_modules.gan.module import GAN
 from lit_modules.seeds import seeded
 from lit_modules.settings import DivergedError
-from tests.helpers import pictures, stock_trainer
+from tests.helpers.data import pictures
+from tests.helpers.training import stock_trainer
 
 
 def batches(count):

@@ -9,7 +9,8 @@ from torch.nn import functional
 from lit_modules.gan import moments, resnet
 from lit_modules.gan.module import GAN
 from lit_modules.settings import UnavailableError
-from tests.helpers import stock_trainer, write_resnet
+from tests.helpers.data import write_resnet
+from tests.helpers.training import stock_trainer
 
 
 def test_the_folded_network_equals_resnet_as_published(tmp_path):

@@ -10,7 +10,7 @@ from lit_modules.gan import augmentation, schedules
 from lit_modules.gan.module import GAN
 from lit_modules.gan.settings import GANSettings
 from lit_modules.seeds import seeded
-from tests.helpers import stock_trainer
+from tests.helpers.training import stock_trainer
 from tests.lit_modules.test_gan_module import batches
 
 

@@ -13,7 +13,7 @@ from lit_modules.gan.scores import Scorer, compare
 from lit_modules.gan.settings import GANSettings
 from lit_modules.gan.views import nearest
 from lit_modules.settings import UnavailableError
-from tests.helpers import CPU, pictures, write_dinov2
+from tests.helpers.data import CPU, pictures, write_dinov2
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -17,7 +17,8 @@ from lit_modules.bilstm.module import BiLSTM
 from lit_modules.gan.module import GAN
 from lit_modules.word2vec.module import Word2Vec
 from pipelines.tracking.store import Store
-from tests.helpers import numbers, pictures, stock_trainer, write_folder, write_reviews, write_topics
+from tests.helpers.data import numbers, pictures, write_folder, write_reviews, write_topics
+from tests.helpers.training import stock_trainer
 
 
 def gan(folder, **options):

@@ -8,7 +8,8 @@ from data_modules.text import benchmarks
 from data_modules.text.corpus import CorpusDataModule
 from lit_modules.word2vec.module import Word2Vec
 from lit_modules.word2vec.vectors import WordVectors
-from tests.helpers import stock_trainer, write_topics
+from tests.helpers.data import write_topics
+from tests.helpers.training import stock_trainer
 
 every_kernel = pytest.mark.parametrize(
     ("objective", "device"),

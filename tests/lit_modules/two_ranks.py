@@ -16,7 +16,7 @@ from lit_modules.word2vec.merging import merge_ranks
 from lit_modules.word2vec.module import Word2Vec
 from pipelines.cluster.strategy import RunningRanks
 from pipelines.tracking.checkpoints import weights_sha256
-from tests.helpers import stock_trainer
+from tests.helpers.training import stock_trainer
 
 
 def train(folder, strategy):

@@ -18,7 +18,9 @@ import pipelines
 from lit_modules.gan.module import GAN
 from pipelines import UsageError
 from pipelines.tracking.run import Run
-from tests.helpers import ROOT, free_port, started, tercet, tercet_json, tiny
+from tests.helpers.processes import ROOT, started, tercet, tercet_json
+from tests.helpers.servers import free_port
+from tests.helpers.training import tiny
 
 
 @pytest.mark.slow

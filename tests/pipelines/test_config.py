@@ -11,7 +11,8 @@ from pipelines.cluster.devices import for_this_machine
 from pipelines.config.files import as_yaml
 from pipelines.config.roles import Role
 from pipelines.config.schema import fields
-from tests.helpers import MODEL_PRESETS, ROOT, small_data_for
+from tests.helpers.processes import ROOT
+from tests.helpers.training import MODEL_PRESETS, small_data_for
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,9 @@ import pipelines
 from pipelines import UsageError
 from pipelines.tracking import catalog, database, showcase
 from pipelines.tracking.store import Store
-from tests.helpers import contents, curves, tags, tiny, web_server
+from tests.helpers.runs import contents, curves, tags
+from tests.helpers.servers import web_server
+from tests.helpers.training import tiny
 
 
 def test_refused_files_hold_up_no_metric_no_status_and_no_later_run(tmp_path, capsys):

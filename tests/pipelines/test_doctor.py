@@ -8,7 +8,8 @@ import pytest
 
 import pipelines
 from pipelines.diagnosis import checks
-from tests.helpers import free_port, tercet
+from tests.helpers.processes import tercet
+from tests.helpers.servers import free_port
 
 
 @pytest.mark.slow

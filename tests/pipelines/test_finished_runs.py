@@ -14,7 +14,10 @@ from pipelines.tracking import catalog, checkpoints, evaluations
 from pipelines.tracking.run import Run
 from pipelines.tracking.store import Store
 from pipelines.training import mlflow_model
-from tests.helpers import MODELS, contents, curves, reviews, tags, tercet, tiny, write_dinov2, write_reviews
+from tests.helpers.data import reviews, write_dinov2, write_reviews
+from tests.helpers.processes import tercet
+from tests.helpers.runs import contents, curves, tags
+from tests.helpers.training import MODELS, tiny
 
 every_model = pytest.mark.parametrize("kind", MODELS)
 

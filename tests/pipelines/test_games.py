@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 
 import pipelines
 from pipelines.models.gan.games import solve
-from tests.helpers import tercet, tercet_json
+from tests.helpers.processes import tercet, tercet_json
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,10 @@ from pipelines.cluster.devices import for_this_machine
 from pipelines.config.merging import flatten
 from pipelines.tracking import catalog
 from pipelines.training import lifecycle
-from tests.helpers import at_step, pictures, stopped_run, tags, tercet, web_server, write_resnet
+from tests.helpers.data import pictures, write_resnet
+from tests.helpers.processes import tercet
+from tests.helpers.runs import at_step, stopped_run, tags
+from tests.helpers.servers import web_server
 
 SMALL = ["model.width=4", "data.batch_size=8", "model.score_samples=8", "trainer.max_steps=6", "trainer.threads=1"]
 

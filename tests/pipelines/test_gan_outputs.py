@@ -16,7 +16,10 @@ from data_modules.images.module import ImageDataModule
 from lit_modules.gan.module import GAN
 from pipelines.models.gan import review
 from pipelines.tracking import catalog
-from tests.helpers import ROOT, pictures, tags, tiny, write_folder, write_resnet
+from tests.helpers.data import pictures, write_folder, write_resnet
+from tests.helpers.processes import ROOT
+from tests.helpers.runs import tags
+from tests.helpers.training import tiny
 
 
 def brief(folder, *overrides):

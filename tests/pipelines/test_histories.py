@@ -18,7 +18,10 @@ from pipelines.config.merging import flatten
 from pipelines.tracking import catalog, evaluations
 from pipelines.tracking.run import PIPELINE, Result, Run
 from pipelines.tracking.store import Store
-from tests.helpers import MODELS, contents, die_at_write, reviews, tiny, write_pipeline, write_reviews
+from tests.helpers.data import reviews, write_reviews
+from tests.helpers.processes import die_at_write
+from tests.helpers.runs import contents
+from tests.helpers.training import MODELS, tiny, write_pipeline
 
 HISTORIES = int(os.environ.get("HISTORIES", 1))
 ACTIONS = int(os.environ.get("ACTIONS", 27))
@@ -50,7 +53,7 @@ class History:
         self.unbroken = {}
         self.abandoned_homes = {}
         self.processes = multiprocessing.get_context("forkserver")
-        self.processes.set_forkserver_preload(["tests.helpers", "pipelines.training.fit", "mlflow.pyfunc"])
+        self.processes.set_forkserver_preload(["tests.helpers.processes", "pipelines.training.fit", "mlflow.pyfunc"])
 
     # Actions
 

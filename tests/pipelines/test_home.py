@@ -15,7 +15,9 @@ from pipelines import UsageError
 from pipelines.tracking import catalog, database
 from pipelines.tracking.store import Store
 from pipelines.training import records
-from tests.helpers import TERCET, contents, curves, stopped_run, tiny
+from tests.helpers.processes import TERCET
+from tests.helpers.runs import contents, curves, stopped_run
+from tests.helpers.training import tiny
 
 
 @pytest.fixture

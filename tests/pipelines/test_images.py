@@ -17,7 +17,9 @@ from pipelines.cli import display
 from pipelines.config.construction import new_data
 from pipelines.tracking import catalog, checkpoints
 from pipelines.tracking.run import Run
-from tests.helpers import curves, pictures, take, tiny, write_dinov2, write_folder
+from tests.helpers.data import pictures, take, write_dinov2, write_folder
+from tests.helpers.runs import curves
+from tests.helpers.training import tiny
 
 MODERN = ["gan/modern", "model.blocks=1", "model.width=4", "data.batch_size=8", "data.conditional=true"]
 SNGAN = ["gan/sngan", "model.width=4", "data.batch_size=8", "model.d_steps=3"]

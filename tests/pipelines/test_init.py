@@ -11,7 +11,9 @@ import pipelines
 from pipelines import UsageError
 from pipelines.tracking import catalog
 from pipelines.tracking.store import Store
-from tests.helpers import MODELS, readings, reviews, stopped_run, tags, tiny, write_reviews, write_topics
+from tests.helpers.data import readings, reviews, write_reviews, write_topics
+from tests.helpers.runs import stopped_run, tags
+from tests.helpers.training import MODELS, tiny
 from tests.own_code import CLASSIFIER, write_own_code
 
 STILL = ["model.lr=1e-12", "trainer.max_steps=1"]

@@ -16,7 +16,10 @@ from pipelines import UsageError
 from pipelines.models.output_files import writing
 from pipelines.models.prediction import write_predictions
 from pipelines.tracking import catalog
-from tests.helpers import free_port, pictures, tercet, tiny, write_folder
+from tests.helpers.data import pictures, write_folder
+from tests.helpers.processes import tercet
+from tests.helpers.servers import free_port
+from tests.helpers.training import tiny
 
 TABLE = "id,text\n1,superb\n2,awful w1\n"
 

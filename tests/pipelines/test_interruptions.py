@@ -15,19 +15,10 @@ import pytest
 import pipelines
 from pipelines.tracking import checkpoints
 from pipelines.tracking.run import Run
-from tests.helpers import (
-    MODELS,
-    STREAMING,
-    curves,
-    free_port,
-    logged_step,
-    started,
-    tercet,
-    tercet_json,
-    tiny,
-    training_run,
-    wait_for,
-)
+from tests.helpers.processes import started, tercet, tercet_json, wait_for
+from tests.helpers.runs import curves, logged_step, training_run
+from tests.helpers.servers import free_port
+from tests.helpers.training import MODELS, STREAMING, tiny
 
 ENDLESS = ["trainer.max_steps=1000000", "trainer.log_every=1"]
 

@@ -17,7 +17,9 @@ from pipelines.config import signatures
 from pipelines.tracking import catalog, checkpoints
 from pipelines.tracking.run import Run
 from pipelines.tracking.store import Store
-from tests.helpers import curves, pictures, tags, tercet, tercet_json, write_reviews, write_topics
+from tests.helpers.data import pictures, write_reviews, write_topics
+from tests.helpers.processes import tercet, tercet_json
+from tests.helpers.runs import curves, tags
 from tests.own_code import CLASSIFIER, CUSTOM_GAN, LAYERS, write_own_code
 
 LINE = ["kind=mine:Line", "data.kind=mine:Points", "data.slope=3", "trainer.accelerator=cpu"]

@@ -15,7 +15,9 @@ import pipelines
 from data_modules.errors import DataError
 from pipelines import UsageError
 from pipelines.tracking import catalog
-from tests.helpers import TERCET, reviews, tiny, write_tags
+from tests.helpers.data import reviews, write_tags
+from tests.helpers.processes import TERCET
+from tests.helpers.training import tiny
 
 QUICK = ["model.lr=0.02", "trainer.max_steps=100"]
 SMALL = ["model.hidden=16", "trainer.accelerator=cpu"]

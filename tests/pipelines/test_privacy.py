@@ -12,7 +12,9 @@ import pytest
 import pipelines
 from pipelines.config.imports import closure
 from pipelines.tracking import catalog, provenance
-from tests.helpers import MODELS, ROOT, contents, stopped_run, tags, tiny
+from tests.helpers.processes import ROOT
+from tests.helpers.runs import contents, stopped_run, tags
+from tests.helpers.training import MODELS, tiny
 
 FILES = {
     "model.py": """

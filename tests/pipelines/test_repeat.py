@@ -15,7 +15,10 @@ from lit_modules.base import Model
 from pipelines import RunError, UsageError
 from pipelines.tracking import checkpoints
 from pipelines.tracking.run import Run
-from tests.helpers import MODELS, WITH_AND_WITHOUT_CACHE, at_step, curves, pictures, stopped_run, tags, tercet, tiny
+from tests.helpers.data import pictures
+from tests.helpers.processes import tercet
+from tests.helpers.runs import at_step, curves, stopped_run, tags
+from tests.helpers.training import MODELS, WITH_AND_WITHOUT_CACHE, tiny
 
 every_model = pytest.mark.parametrize("kind", MODELS)
 

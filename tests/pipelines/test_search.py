@@ -15,7 +15,9 @@ from pipelines.sweeps.plan import read_plan
 from pipelines.sweeps.ranking import ranked
 from pipelines.tracking import catalog
 from pipelines.tracking.run import Run
-from tests.helpers import at_step, started, stopped_run, tags, tiny, wait_for
+from tests.helpers.processes import started, wait_for
+from tests.helpers.runs import at_step, stopped_run, tags
+from tests.helpers.training import tiny
 
 STEPS = ["data.task=steps", "data.label_column=total", "trainer.max_steps=40", "trainer.eval_every=10"]
 SEARCH = {

@@ -11,7 +11,9 @@ from data_modules.errors import DataError
 from data_modules.sequences.module import SequenceDataModule
 from lit_modules.sequences.module import SequenceModel
 from pipelines.tracking import catalog
-from tests.helpers import readings, stock_trainer, tercet, tiny
+from tests.helpers.data import readings
+from tests.helpers.processes import tercet
+from tests.helpers.training import stock_trainer, tiny
 
 STEPS = ["data.task=steps", "data.label_column=total", "data.exclude=trend"]
 

@@ -16,7 +16,10 @@ from gensim.models import KeyedVectors
 import pipelines
 from pipelines import UsageError
 from pipelines.tracking.store import Store
-from tests.helpers import MODELS, free_port, readings, started, tercet, tiny, wait_for, write_tags
+from tests.helpers.data import readings, write_tags
+from tests.helpers.processes import started, tercet, wait_for
+from tests.helpers.servers import free_port
+from tests.helpers.training import MODELS, tiny
 
 QUESTIONS = {"gan": {"seed": [5, 6]}, "bilstm": {"text": ["Superb, w1!", "awful"]}, "word2vec": {"word": ["b2", "a1"]}}
 QUESTIONS["sequences"] = readings(2).drop(columns="trend").to_dict("list")

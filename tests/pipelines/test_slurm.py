@@ -11,7 +11,9 @@ from pipelines.config.files import PACKAGES
 from pipelines.tracking import checkpoints
 from pipelines.tracking.run import Run
 from pipelines.training.commands import job_script
-from tests.helpers import ROOT, TERCET, curves, logged_step, tiny, wait_for, write_pipeline
+from tests.helpers.processes import ROOT, TERCET, wait_for
+from tests.helpers.runs import curves, logged_step
+from tests.helpers.training import tiny, write_pipeline
 from tests.slurm import release_when_requeued, wait_until_it_leaves
 
 

@@ -18,18 +18,11 @@ from pipelines.sweeps.plan import read_plan
 from pipelines.tracking import catalog, provenance
 from pipelines.tracking.run import Run
 from pipelines.tracking.store import Store
-from tests.helpers import (
-    at_step,
-    contents,
-    free_port,
-    started,
-    tercet,
-    tiny,
-    training_run,
-    write_pipeline,
-    write_reviews,
-    write_topics,
-)
+from tests.helpers.data import write_reviews, write_topics
+from tests.helpers.processes import started, tercet
+from tests.helpers.runs import at_step, contents, training_run
+from tests.helpers.servers import free_port
+from tests.helpers.training import tiny, write_pipeline
 
 
 @pytest.fixture

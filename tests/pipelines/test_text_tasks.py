@@ -13,7 +13,10 @@ import pipelines
 from data_modules.text import vector_files
 from pipelines import UsageError
 from pipelines.tracking import catalog, checkpoints
-from tests.helpers import ROOT, reviews, stopped_run, tiny, write_for
+from tests.helpers.data import reviews, write_for
+from tests.helpers.processes import ROOT
+from tests.helpers.runs import stopped_run
+from tests.helpers.training import tiny
 
 SMALL = ["model.hidden=16", "model.dim=16", "model.lr=0.01", "trainer.max_steps=100", "trainer.threads=1"]
 

@@ -13,7 +13,10 @@ from pipelines.models.bilstm import explanations
 from pipelines.models.prediction import write_predictions
 from pipelines.tracking import checkpoints
 from pipelines.tracking.run import Run
-from tests.helpers import TERCET, curves, tiny, tiny_word2vec, write_relations, write_reviews, write_tags
+from tests.helpers.data import write_relations, write_reviews, write_tags
+from tests.helpers.processes import TERCET
+from tests.helpers.runs import curves
+from tests.helpers.training import tiny, tiny_word2vec
 
 QUICK = ["model.lr=0.02", "trainer.max_steps=100"]
 

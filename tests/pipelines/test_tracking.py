@@ -17,24 +17,11 @@ from pipelines import UsageError
 from pipelines.tracking.run import Run
 from pipelines.tracking.store import Store
 from pipelines.training import lifecycle
-from tests.helpers import (
-    MODELS,
-    contents,
-    curves,
-    free_port,
-    logged_step,
-    pictures,
-    started,
-    stopped_run,
-    tercet,
-    tercet_json,
-    tiny,
-    training_run,
-    wait_for,
-    web_server,
-    write_folder,
-    write_reviews,
-)
+from tests.helpers.data import pictures, write_folder, write_reviews
+from tests.helpers.processes import started, tercet, tercet_json, wait_for
+from tests.helpers.runs import contents, curves, logged_step, stopped_run, training_run
+from tests.helpers.servers import free_port, web_server
+from tests.helpers.training import MODELS, tiny
 
 
 def listening(port):

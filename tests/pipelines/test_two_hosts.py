@@ -11,7 +11,9 @@ from uuid import uuid4
 import pytest
 
 import pipelines
-from tests.helpers import TERCET, started, tiny, training_run
+from tests.helpers.processes import TERCET, started
+from tests.helpers.runs import training_run
+from tests.helpers.training import tiny
 
 pytestmark = pytest.mark.slow
 

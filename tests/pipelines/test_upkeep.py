@@ -11,7 +11,9 @@ from pipelines import UsageError
 from pipelines.tracking import catalog
 from pipelines.tracking.store import Store
 from pipelines.training import callbacks
-from tests.helpers import started, tercet, tiny, training_run, write_pipeline
+from tests.helpers.processes import started, tercet
+from tests.helpers.runs import training_run
+from tests.helpers.training import tiny, write_pipeline
 
 
 def test_a_live_run_shows_its_progress_and_stops_with_a_checkpoint(tmp_path):

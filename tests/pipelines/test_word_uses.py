@@ -16,7 +16,9 @@ from data_modules.text.lists import as_list
 from lit_modules.subwords import Hashing
 from pipelines import UsageError
 from pipelines.tracking import catalog
-from tests.helpers import stopped_run, tiny, write_topics
+from tests.helpers.data import write_topics
+from tests.helpers.runs import stopped_run
+from tests.helpers.training import tiny
 
 SUBWORDS = ["model.subwords=true", "model.buckets=5000", "model.shortest_gram=2", "trainer.max_steps=60"]
 

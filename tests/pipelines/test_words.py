@@ -6,7 +6,10 @@ from PIL import Image
 import pipelines
 from pipelines import UsageError
 from pipelines.tracking.store import Store
-from tests.helpers import curves, tercet, tercet_json, tiny, write_topics
+from tests.helpers.data import write_topics
+from tests.helpers.processes import tercet, tercet_json
+from tests.helpers.runs import curves
+from tests.helpers.training import tiny
 
 
 def test_train_look_up_evaluate_and_export(tmp_path, home):
