@@ -8,6 +8,7 @@ model:
   calibrate: true
   attention: positions
   character_dim: 64
+  characters: auto
   adversarial: 0.1
 trainer:
   max_epochs: 15

@@ -60,6 +60,7 @@ class Design:
             "frozen": self.settings.freeze,
             "one_dot": self.one_dot,
             "inherited": json.loads(self.inherited_words),
+            "with_letters": self.settings.characters == "convolution",
         }
 
     @cached_property

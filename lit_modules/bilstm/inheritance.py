@@ -18,7 +18,7 @@ State = dict[str, Tensor]
 # The hyperparameters that neither the settings nor the data give, and that a resumed run takes from its checkpoint.
 FOUND_LATE = (
     *("inherited_words", "inherited_classes", "value_scale", "terms"),
-    *("pretrained_words", "gram_sizes", "dim", "character_dim", "adversarial"),
+    *("pretrained_words", "gram_sizes", "dim", "character_dim", "characters", "adversarial"),
 )
 
 
@@ -37,6 +37,8 @@ def hyperparameters(design: Design, given: BiLSTMSettings, earlier: Design) -> d
         found |= given.settled(pretrained=True).model_dump()
         found |= {"pretrained_words": earlier.pretrained_words, "dim": earlier.settings.dim}
         found["gram_sizes"] = list(earlier.gram_sizes)
+    if given.characters == "auto":
+        found["characters"] = earlier.settings.characters
     return found
 
 

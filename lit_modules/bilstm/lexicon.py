@@ -1,4 +1,4 @@
-"""What the network is told of a word: the row of its vector, and the rows of its affixes and shape."""
+"""What the network is told of a word: the row of its vector, the rows of its affixes and shape, and its letters."""
 
 import re
 from collections import Counter
@@ -13,6 +13,9 @@ MARKS = ("\0padding", "\0unknown", "<e1>", "</e1>", "<e2>", "</e2>")
 RESERVED = len(MARKS)
 AFFIX_ROWS = 2**13
 STEM = 4  # the place, in a description, of the first five letters
+AFFIXES, LETTERS = slice(1, 10), slice(10, None)  # the parts of a description, after the word's own row
+LETTER_ROWS = 2**10
+LETTERS_AN_END = 6  # of a long word, whose middle is left out
 
 
 class Lexicon:
@@ -30,7 +33,9 @@ class Lexicon:
         frozen: bool,
         one_dot: bool = False,  # whether the dotted capital I is lowered to a plain i, which Tercet 0.1 didn't do
         inherited: Sequence[str] = (),  # words that have a row whatever their counts
+        with_letters: bool = False,
     ) -> None:
+        self._with_letters = with_letters
         self._lower = _lower_with_one_dot if one_dot else str.lower
         self.pretrained = pretrained
         self._sources: dict[str, int] = {}  # each word's place among the pretrained
@@ -58,8 +63,12 @@ class Lexicon:
         return self.learnt + self._sources[key] if key in self._sources else UNKNOWN
 
     def describe(self, words: Sequence[str]) -> np.ndarray:
-        """(1 + words) x 10, of which the first stands for padding."""
-        return np.array([[PADDING] * 10, *([self.row(word), *_affixes(word)] for word in words)])
+        """A row for padding, then one for each word."""
+        described = [self._description(word) for word in words]
+        return np.array([[PADDING] * len(self._description("")), *described])
+
+    def _description(self, word: str) -> list[int]:
+        return [self.row(word), *_affixes(word), *(_letters(word) if self._with_letters else ())]
 
 
 def _lower_with_one_dot(word: str) -> str:
@@ -77,3 +86,13 @@ def _affixes(word: str) -> list[int]:
     shape = re.sub(r"(.)\1{2,}", r"\1\1", "".join(kinds))
     parts = (word[:1], lower[:2], lower[:3], lower[:5], lower[-1:], lower[-2:], lower[-3:], lower[-4:], shape)
     return [crc32(f"{kind}{part}".encode()) % AFFIX_ROWS for kind, part in enumerate(parts)]
+
+
+@lru_cache(2**17)
+def _letters(word: str) -> list[int]:
+    """Their rows between a mark for the start and one for the end, then padding. Every word gets as many."""
+    start, end, first_letter = 1, 2, 3
+    if len(word) > 2 * LETTERS_AN_END:
+        word = word[:LETTERS_AN_END] + word[-LETTERS_AN_END:]
+    rows = [first_letter + ord(letter) % (LETTER_ROWS - first_letter) for letter in word]
+    return [start, *rows, end] + [PADDING] * (2 * LETTERS_AN_END - len(word))

@@ -85,6 +85,7 @@ class BiLSTM(Learner):
         freeze: bool = DEFAULTS.freeze,
         dim: int = DEFAULTS.dim,
         character_dim: int | None = DEFAULTS.character_dim,
+        characters: Literal["affixes", "convolution", "auto"] = DEFAULTS.characters,
         excerpt: int | None = DEFAULTS.excerpt,
         word_dropout: float = DEFAULTS.word_dropout,
         input_dropout: float = DEFAULTS.input_dropout,
@@ -133,7 +134,10 @@ class BiLSTM(Learner):
             "gram_sizes": list(gram_sizes),
             "seed": int(seed),
         }
-        self.save_hyperparameters(data | self._given.settled(pretrained is not None).model_dump(), logger=False)
+        settled = self._given.settled(pretrained is not None).model_dump()
+        if characters == "auto":  # affixes memorise the names that training has, and most names are new
+            settled["characters"] = "convolution" if task == "tag" and as_bioes(classes) else "affixes"
+        self.save_hyperparameters(data | settled, logger=False)
         self._build()
         if pretrained:
             self._take_vectors(scaled(pretrained[1], centre))

@@ -9,7 +9,20 @@ from torch.nn import functional
 
 from lit_modules.bilstm.attention import PositionAttention, StructuredAttention, ZhouAttention
 from lit_modules.bilstm.crf import CRF
-from lit_modules.bilstm.lexicon import AFFIX_ROWS, E1, E1_END, E2, E2_END, PADDING, RESERVED, STEM, UNKNOWN
+from lit_modules.bilstm.letters import LetterConvolution
+from lit_modules.bilstm.lexicon import (
+    AFFIX_ROWS,
+    AFFIXES,
+    E1,
+    E1_END,
+    E2,
+    E2_END,
+    LETTERS,
+    PADDING,
+    RESERVED,
+    STEM,
+    UNKNOWN,
+)
 from lit_modules.bilstm.recurrence import Recurrence
 from lit_modules.bilstm.settings import BiLSTMSettings
 
@@ -45,7 +58,12 @@ class Network(nn.Module):
         self.paired = paired
         hidden = settings.hidden
         self.words = _table(learnt, settings.dim, 0.1)
-        self.affixes = _table(AFFIX_ROWS, settings.character_dim, 0.03) if settings.character_dim else None
+        self.affixes = None
+        self.letters = None
+        if settings.character_dim and settings.characters == "convolution":
+            self.letters = LetterConvolution(settings.character_dim)
+        elif settings.character_dim:
+            self.affixes = _table(AFFIX_ROWS, settings.character_dim, 0.03)
         self.distances = _table(2 * (2 * FARTHEST + 1), settings.position_dim, 0.3) if settings.position_dim else None
         inputs = settings.dim + (settings.character_dim or 0) + 2 * settings.position_dim + 2 * paired
 
@@ -80,7 +98,9 @@ class Network(nn.Module):
             x = x.where(rows[..., None] < learnt, functional.embedding((rows - learnt).clamp(min=0), pretrained))
         parts = [x]
         if self.affixes is not None:
-            parts.append(_summed_rows(self.affixes, features[..., 1:]))
+            parts.append(_summed_rows(self.affixes, features[..., AFFIXES]))
+        if self.letters is not None:
+            parts.append(self.letters(features[..., LETTERS]))
         if self.distances is not None:
             near = _distances(rows).clamp(-FARTHEST, FARTHEST) + FARTHEST
             parts += [functional.embedding(near[:, k] + k * (2 * FARTHEST + 1), self.distances) for k in (0, 1)]

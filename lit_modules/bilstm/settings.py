@@ -49,7 +49,9 @@ class BiLSTMSettings(ModelSettings):
     dim: int = Field(100, ge=1, le=4096)
     """Length of a word's vector, where there are no pretrained ones."""
     character_dim: int | None = Field(None, ge=0, le=1024)
-    """Length of the vector of a word's affixes and shape; by default 32, or 0 with model.vectors."""
+    """Length of the vector of a word's spelling; by default 32, or 0 with model.vectors."""
+    characters: Literal["affixes", "convolution", "auto"] = "affixes"
+    """What reads that spelling. auto is the convolution for spans and otherwise affixes, or what `init`'s model has."""
 
     excerpt: int | None = Field(None, ge=1)
     """Train the network on this many tokens of a longer text, drawn anew each time. Pairs stay whole."""

@@ -48,7 +48,7 @@ class Scorer(nn.Module):
         self.register_buffer("pretrained", pretrained)
 
     def forward(self, features: Tensor, terms: Tensor | None = None, counts: Tensor | None = None) -> Tensor:
-        """From the lexicon's descriptions, B x T x 10, and the texts' terms: B x 1 x classes, or B x T x classes."""
+        """From the lexicon's descriptions of B x T words, and the texts' terms: B x 1 x classes, or B x T x classes."""
         logits, _ = self.read(features, self.pretrained)
         return self.weighed(self.members(logits, terms, counts))
 

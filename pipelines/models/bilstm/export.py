@@ -31,7 +31,8 @@ def export(run: Run, path: Path) -> None:
     linear = model.scorer.linear
 
     batch = torch.export.Dim("batch")
-    inputs = {"features": torch.tensor([E1, E1_END, E2, E2_END, E1])[:, None].repeat(3, 1, 10)}
+    width = model.design.lexicon.describe([]).shape[1]
+    inputs = {"features": torch.tensor([E1, E1_END, E2, E2_END, E1])[:, None].repeat(3, 1, width)}
     shapes = [{0: batch, 1: torch.export.Dim("tokens")}]
     if linear:
         inputs |= {"terms": torch.zeros(3, 7, dtype=torch.int64), "counts": torch.ones(3, 7)}
