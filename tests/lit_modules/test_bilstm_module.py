@@ -17,6 +17,8 @@ VARIANTS = [
     ("relations", {"entity_states": True, "max_pool": True, "position_dim": 4, "adversarial": 0.1}),
     ("tag", {"attention": "positions", "layers": 2, "label_smoothing": 0.1}),
     ("tag", {"attention": "none", "crf": "spans", "calibrate": True, "optimizer": "row_adam", "adversarial": 0.1}),
+    ("tag", {"attention": "positions", "crf": "spans", "characters": "auto", "adversarial": 0.1}),
+    ("pairs", {"characters": "convolution"}),
     ("classify", FULL | {"excerpt": 8, "class_weights": "sqrt"}),
     ("multilabel", FULL),
     ("multilabel", {"class_weights": "sqrt", "label_smoothing": 0.1}),

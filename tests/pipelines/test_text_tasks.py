@@ -118,6 +118,16 @@ def test_an_update_learns_new_words_and_classes_and_keeps_the_old(tmp_path, monk
     assert pipelines.resume(stopped_run(monkeypatch, layers, 30).id).weights_sha256 == update.weights_sha256
 
 
+@pytest.mark.parametrize(("earlier", "kept"), [("affixes", "affixes"), ("auto", "convolution")])
+def test_an_updated_tagger_reads_spellings_as_the_earlier_one_did(earlier, kept, tmp_path, monkeypatch):
+    first = trained("tag", tmp_path, f"model.characters={earlier}", "trainer.max_steps=5")
+    data = f"data.train={write_for('tag', tmp_path)}"
+    layers = ["bilstm/tag", data, *SMALL, "trainer.max_steps=6", f"init={first.run_id}"]
+    update = pipelines.train(*layers)
+    assert pipelines.load(update.run_id).settings.characters == kept
+    assert pipelines.resume(stopped_run(monkeypatch, layers, 3).id).weights_sha256 == update.weights_sha256
+
+
 def test_weights_and_pretrained_vectors_are_stored_once(tmp_path, monkeypatch):
     words = [f"w{number}" for number in range(20_000)]
     with (tmp_path / "vectors.bin").open("wb") as file:
