@@ -4,7 +4,6 @@ data:
   task: relations
   holdout: 0.05
 model:
-  optimizer: row_adam
   linear: true
   calibrate: true
   max_pool: true
