@@ -81,7 +81,7 @@ def inputs(folder: Path) -> dict[str, list[str]]:
     np.save(folder / "images.npy", random.integers(0, 256, (2000, 100, 100, 3), np.uint8))
     generate(folder / "words.txt", 10_000_000)
     lines = Path(write_texts(folder / "long.csv", 300)).read_text().splitlines()[1:]
-    labelled = (f"{line.partition(',')[0]},{number % 500}\n" for number, line in enumerate(lines))
+    labelled = (f"{line.partition(',')[0]},c{number % 500}\n" for number, line in enumerate(lines))
     (folder / "long.csv").write_text("text,label\n" + "".join(labelled))
     return {
         "gan-small": ["gan/quick"],
@@ -94,6 +94,7 @@ def inputs(folder: Path) -> dict[str, list[str]]:
         ],
         "text-small": ["bilstm/quick"],
         "text-large": ["bilstm/classify", f"data.train={folder / 'long.csv'}", "model.hidden=77"],
+        "steps-small": ["sequences/quick"],
         "words-small": ["word2vec/quick"],
         "words-large": ["word2vec/skipgram", f"data.train={folder / 'words.txt'}", "model.dim=77"],
     }
@@ -106,7 +107,7 @@ def commands(folder: Path) -> None:
     print(f"{'':<48}{'command':>8}{'call':>10}")
     row("presets", ["presets"], pipelines.presets)
     row("runs", ["runs"], pipelines.runs)
-    row("compare, six runs", ["compare", *cases], partial(pipelines.compare, *cases))
+    row("compare, seven runs", ["compare", *cases], partial(pipelines.compare, *cases))
     row("game", ["game", "games/pennies"], partial(pipelines.game, "games/pennies"))
     row("prepare, warm", ["prepare", "gan/quick"], partial(pipelines.prepare, "gan/quick"))
     for run, word in {"words-small": "array", "words-large": "baaaa"}.items():
