@@ -6,7 +6,7 @@ much more one class uses it than the others do (NBSVM, Wang and Manning 2012).
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, normalize
+from torch.nn.functional import embedding, embedding_bag, normalize
 
 MODELS = 2
 
@@ -30,9 +30,17 @@ class LinearPath(nn.Module):
         """From B x K of each, B x models x classes."""
         present = counts.clamp(max=1)
         tf_idf = (1 + counts.clamp(min=1).log()) * present * self.idf[terms]
-        features = normalize(torch.stack([tf_idf, present], -1), dim=1)
-        weights = embedding(terms, self.weights.flatten(1)).unflatten(-1, self.bias.shape)
-        return (features[..., None] * weights).sum(1) + self.bias
+        features = normalize(torch.stack([tf_idf, present], 1), dim=2)  # B x models x K
+        rows = MODELS * terms[:, None] + torch.arange(MODELS, device=terms.device)[:, None]
+        sums = _weighted_sums(self.weights.flatten(0, 1), rows.flatten(0, 1), features.flatten(0, 1))
+        return sums.view(-1, *self.bias.shape) + self.bias
+
+
+def _weighted_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """Of the table's rows, from N x K of their numbers and weights."""
+    if torch.compiler.is_exporting():  # ONNX has no bags, and would loop over them
+        return (weights[:, None] @ embedding(rows, table))[:, 0]
+    return embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
 
 
 def mixed(later: LinearPath, earlier: LinearPath, columns: list[int], fitted: int) -> LinearPath:

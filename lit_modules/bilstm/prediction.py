@@ -18,7 +18,7 @@ CHUNK_PROBABILITIES = 2**24
 BATCH_TEXTS = 800
 BATCH_TOKENS = 2**15
 BATCH_PAIRS = 2**25  # of tokens, which a tagger's attention weighs
-BATCH_WEIGHTS = 2**22  # tokens x classes, which the linear path looks up
+BATCH_NUMBERS = 2**22  # tokens x classes, where a batch holds a row of them for each token
 
 
 class Prediction(NamedTuple):
@@ -68,6 +68,10 @@ class Predictor:
         """Of the training data."""
         raise NotImplementedError
 
+    @property
+    def numbers_a_token(self) -> int:
+        return self.width if self._tagging else 1
+
     def forward_for(self, vocabulary: list[str], texts: int) -> Forward:
         """For so many texts, whose words are numbered from 1 by `vocabulary`."""
         raise NotImplementedError
@@ -108,7 +112,7 @@ class Predictor:
         # A row for each answer, which is a text's or, in tagging, a token's.
         table = np.zeros((len(tokens) if self._tagging else len(texts), self.width))
         attentions: list[np.ndarray | None] = [None] * len(texts)
-        batches = padded.batches(min(BATCH_TOKENS, BATCH_WEIGHTS // self.width))
+        batches = padded.batches(min(BATCH_TOKENS, BATCH_NUMBERS // self.numbers_a_token))
         for batch in self.own_share(list(batches)):
             logits, attention = forward(padded.words(batch))
             with np.errstate(invalid="ignore"):

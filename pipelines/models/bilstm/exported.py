@@ -34,6 +34,11 @@ class Exported(Predictor):
     def word_counts(self) -> dict[str, int]:
         return self._described["lexicon"]["counts"]
 
+    @property
+    def numbers_a_token(self) -> int:
+        """The graph's linear path looks up each term's weights for all classes."""
+        return self.width
+
     def forward_for(self, vocabulary: list[str], texts: int) -> Forward:
         features = self._lexicon.describe(vocabulary)
         hashes = terms.hashes_of(vocabulary)
