@@ -1,7 +1,6 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_modules.base import load_weights
-from lit_modules.bilstm import inheritance
+from lit_modules.bilstm import calibration_fitting, inheritance
 from lit_modules.bilstm.calibration import Calibration
 from lit_modules.bilstm.design import Design
 from lit_modules.bilstm.learning import Learner
@@ -22,13 +21,11 @@ from lit_modules.bilstm.settings import BiLSTMSettings
 from lit_modules.bilstm.spelling import Spelling, centre_of, scaled, spelt
 from lit_modules.bilstm.tags import allowed_moves, as_bioes
 from lit_modules.bilstm.terms import hashes_of
-from lit_modules.bilstm.trained import Members, Scorer, Trained
+from lit_modules.bilstm.trained import Scorer, Trained
 from lit_modules.seeds import seeded_globally
 from lit_modules.subwords import Grams
 
 DEFAULTS = BiLSTMSettings()
-CALIBRATION_TEXTS = 20_000
-CALIBRATION_ANSWERS = 2**21  # texts x classes
 SCHEME_SAMPLE = 20_000, 1_000_000  # the most sentences and tokens from which a scheme of spans is told
 
 
@@ -269,7 +266,10 @@ class BiLSTM(Learner):
     def validate(self, validation: Mapping[str, Examples]) -> dict[str, float]:
         examples = validation["val"]
         calibration, baseline = self.design.calibration(), self.design.baseline()
-        known = self._calibrate(calibration, baseline, examples) if calibration else []
+        known = []
+        if calibration:
+            plain = self._predictor(self.averaged, None, self.ranks_share_scoring)
+            known = calibration_fitting.fit(calibration, baseline, plain, examples, self._targets)
         predictor = self._predictor(
             self.averaged, calibration and calibration.to(self.device), self.ranks_share_scoring
         )
@@ -287,34 +287,6 @@ class BiLSTM(Learner):
                     own.load_state_dict(fitted.state_dict())
         self.waited = self.global_step - self.best_step
         return report.metrics("val", each_class=False)
-
-    def _calibrate(
-        self, calibration: Calibration, baseline: Calibration | None, examples: Examples
-    ) -> list[Prediction]:
-        """Fits both to the averaged network's answers on the first examples, and returns those answers."""
-        if self.task == "tag" and not self.design.marks_spans:
-            return []
-        first = list(islice(examples, min(CALIBRATION_TEXTS, CALIBRATION_ANSWERS // len(self.classes))))
-        texts = [tokens for tokens, _ in first]
-        answers = [[labels] if isinstance(labels, str) else labels for _, labels in first]
-        plain = self._predictor(self.averaged, None, self.ranks_share_scoring)
-        if self.task == "tag":
-            numbers = {name: number for number, name in enumerate(self.classes)}
-            gold = [np.array([numbers.get(tag, -1) for tag in tags]) for tags in answers]
-            predictions = list(plain.predict(texts))
-            calibration.fit_spans(plain.decision, [each.probabilities for each in predictions], gold)
-            return predictions
-
-        rows = [
-            each.probabilities for each in Members(self.design, plain.scorer, self.ranks_share_scoring).predict(texts)
-        ]
-        members = np.reshape(rows, (len(texts), -1, len(self.classes)))
-        targets = self._targets(answers)
-        calibration.fit(self.task, members, *targets)
-        if baseline:
-            baseline.fit(self.task, members[:, 1:2], *targets)  # the member after the network is TF-IDF's
-        logits = calibration(torch.from_numpy(members).float()[:, None]).numpy()
-        return [Prediction(each, None) for each in plain.decision.probabilities(logits, np.ones(len(texts)))]
 
     def score(self, benchmarks: Mapping[str, Examples]) -> dict[str, float]:
         self.reports = {split: self._examine(each, self.chosen, self.calibration) for split, each in benchmarks.items()}

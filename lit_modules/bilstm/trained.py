@@ -77,7 +77,7 @@ class Trained(Predictor):
         super().__init__(_decision(design, scorer))
         self.design = design
         self.scorer = scorer
-        self._shared = shared
+        self.shared = shared
         self._device = scorer.pretrained.device
         self._keys = None if scorer.linear is None else scorer.linear.keys.cpu().numpy()
         if self._device.type == "cuda":
@@ -136,10 +136,10 @@ class Trained(Predictor):
         return self.scorer.weighed(members)
 
     def own_share(self, batches: list[np.ndarray]) -> list[np.ndarray]:
-        return batches[dist.get_rank() :: dist.get_world_size()] if self._shared else batches
+        return batches[dist.get_rank() :: dist.get_world_size()] if self.shared else batches
 
     def gathered(self, table: np.ndarray) -> np.ndarray:
-        if not self._shared:
+        if not self.shared:
             return table
         summed = torch.from_numpy(table).to(self._device)
         dist.all_reduce(summed)
