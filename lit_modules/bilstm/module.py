@@ -133,7 +133,8 @@ class BiLSTM(Learner):
         }
         settled = self._given.settled(pretrained is not None).model_dump()
         if characters == "auto":  # affixes memorise the names that training has, and most names are new
-            settled["characters"] = "convolution" if task == "tag" and as_bioes(classes) else "affixes"
+            reads_names = task == "tag" and as_bioes(classes) and settled["character_dim"]
+            settled["characters"] = "convolution" if reads_names else "affixes"
         self.save_hyperparameters(data | settled, logger=False)
         self._build()
         if pretrained:

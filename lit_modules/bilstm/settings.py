@@ -49,7 +49,7 @@ class BiLSTMSettings(ModelSettings):
     dim: int = Field(100, ge=1, le=4096)
     """Length of a word's vector, where there are no pretrained ones."""
     character_dim: int | None = Field(None, ge=0, le=1024)
-    """Length of the vector of a word's spelling; by default 32, or 0 with model.vectors."""
+    """Length of the vector of a word's spelling; by default 32, or 0 for affixes beside model.vectors."""
     characters: Literal["affixes", "convolution", "auto"] = "affixes"
     """What reads that spelling. auto is the convolution for spans and otherwise affixes, or what `init`'s model has."""
 
@@ -98,6 +98,8 @@ class BiLSTMSettings(ModelSettings):
     def settled(self, pretrained: bool) -> Self:
         """Pretrained vectors cover rare words better than affixes, which then only help to memorise the texts."""
         usual = {"character_dim": 0, "adversarial": 0.15} if pretrained else {"character_dim": 32, "adversarial": 0.0}
+        if self.characters == "convolution":
+            usual["character_dim"] = 32
         return self.model_copy(update={name: value for name, value in usual.items() if getattr(self, name) is None})
 
     @model_validator(mode="after")
@@ -113,6 +115,8 @@ class BiLSTMSettings(ModelSettings):
         suited = ("positions", "none") if task == "tag" else ("zhou", "structured", "none")
         if self.recurrent and self.attention not in suited:
             return f"With data.task={task}, model.attention must be one of: {', '.join(suited)}."
+        if self.characters == "convolution" and self.character_dim == 0:
+            return "model.characters=convolution needs a model.character_dim over 0."
         if task != "relations" and (self.entity_states or self.position_dim):
             return "model.entity_states and model.position_dim need data.task=relations."
         of_others: dict[str, dict[str, Any]] = {

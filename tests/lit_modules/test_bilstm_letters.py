@@ -1,7 +1,11 @@
+import numpy as np
+import pytest
 import torch
 
 from lit_modules.bilstm.letters import SPREAD, LetterConvolution
 from lit_modules.bilstm.lexicon import LETTERS, Lexicon
+from lit_modules.bilstm.module import BiLSTM
+from tests.lit_modules.test_bilstm_module import data_for
 
 
 def letters_of(*words):
@@ -24,3 +28,13 @@ def test_each_filter_gives_its_strongest_answer_to_three_letters():
     windows = padded.unfold(1, 3, 1)  # word, place, dimension, offset
     answers = torch.einsum("wpdo,fdo->wpf", windows, layer.filters.weight) + layer.filters.bias
     torch.testing.assert_close(layer(letters[None])[0], SPREAD * answers.amax(1).tanh())
+
+
+def test_a_convolution_that_is_asked_for_applies_or_is_refused(tmp_path):
+    shape = data_for("tag", tmp_path).shape | {"attention": "none"}
+    vectors = ["so", "too"], np.eye(2, dtype=np.float32)
+    assert BiLSTM(**shape, pretrained=vectors, characters="convolution").network.letters is not None
+    with pytest.raises(ValueError, match="character_dim over 0"):
+        BiLSTM(**shape, characters="convolution", character_dim=0)
+    without = BiLSTM(**shape, characters="auto", character_dim=0)
+    assert BiLSTM(**without.hparams).network.letters is None
